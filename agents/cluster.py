@@ -1,0 +1,150 @@
+"""Questions to Kafka that aiokafka's consumer answers only from a cache, or by creating topics."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+import faust
+from aiokafka import errors as kafka
+from aiokafka.admin.config_resource import ConfigResourceType
+from aiokafka.client import AIOKafkaClient, ConnectionGroup, CoordinationType
+from aiokafka.protocol.admin import (
+    CreateTopicsRequest,
+    DescribeConfigsRequest,
+)
+from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.offset import OffsetRequest
+from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
+
+from ingather.agents.errors import PASSING, check
+
+V = TypeVar("V")
+Partition = tuple[str, int]
+
+REQUEST_TIMEOUT_MS = 10_000
+FIRST, HIGH_WATERMARK = -2, -1
+_READ_UNCOMMITTED = 0  # under which the latest offset is the high watermark
+
+
+def connection_settings(app: faust.App) -> dict[str, Any]:
+    conf = app.conf
+    return {
+        "bootstrap_servers": server_list(conf.broker, 9092),
+        "client_id": conf.broker_client_id,
+        "request_timeout_ms": REQUEST_TIMEOUT_MS,
+        **credentials_to_aiokafka_auth(conf.broker_credentials, conf.ssl_context),
+    }
+
+
+def by_topic(items: Iterable[tuple[Partition, tuple[V, ...]]]) -> list[tuple[str, list[Any]]]:
+    """The nesting that Kafka's requests use."""
+    topics = defaultdict(list)
+    for (topic, partition), fields in items:
+        topics[topic].append((partition, *fields))
+    return list(topics.items())
+
+
+class Cluster:
+    def __init__(self, settings: Mapping[str, Any], topics: Iterable[str]) -> None:
+        self.settings = settings
+        self.client = AIOKafkaClient(**settings)
+        self._topics = sorted(topics)
+        self.sizes: dict[str, int] = {}
+        """How many partitions each of the topics had at the last refresh, if it existed."""
+        self.leaders: dict[Partition, int] = {}
+
+    async def refresh(self) -> None:
+        response = await self._ask(MetadataRequest(self._topics, allow_auto_topic_creation=False))
+        if not response.brokers:
+            raise kafka.BrokerNotAvailableError
+        sizes: dict[str, int] = {}
+        leaders: dict[Partition, int] = {}
+        for code, topic, _, partitions in response.topics:
+            if code != kafka.UnknownTopicOrPartitionError.errno:
+                check(code, topic)
+                sizes[topic] = len(partitions)
+                leaders |= {(topic, p[1]): p[2] for p in partitions if p[2] >= 0}
+        self.sizes, self.leaders = sizes, leaders
+        response.topics = []  # the client needs only the brokers, and logs each missing topic
+        self.client.cluster.update_metadata(response)
+
+    async def offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
+        """Leaves out the partitions that have no leader to answer for them."""
+        asked: defaultdict[int, list[tuple[Partition, tuple[int]]]] = defaultdict(list)
+        for partition in partitions:
+            if partition in self.leaders:
+                asked[self.leaders[partition]].append((partition, (which,)))
+
+        async def ask(node: int) -> list[Any]:
+            request = OffsetRequest(-1, _READ_UNCOMMITTED, by_topic(asked[node]))
+            try:
+                return list((await self._ask(request, node)).topics)
+            except PASSING:
+                return []
+
+        return {
+            (topic, partition): offset
+            for topics in await asyncio.gather(*map(ask, asked))
+            for topic, answers in topics
+            for partition, code, _, offset in answers
+            if not code
+        }
+
+    async def span(self, partition: Partition) -> tuple[int, int]:
+        """A log's first offset and its high watermark."""
+        first, end = [await self.offsets([partition], which) for which in (FIRST, HIGH_WATERMARK)]
+        if not (first and end):
+            raise kafka.LeaderNotAvailableError(partition)
+        return first[partition], end[partition]
+
+    async def configs(self, topics: Iterable[str]) -> dict[str, dict[str, str]]:
+        """Empty for a topic whose settings this client has no right to see."""
+        request = DescribeConfigsRequest(
+            [(ConfigResourceType.TOPIC, name, None) for name in topics]
+        )
+        configs = {}
+        for code, _, _, topic, entries in (await self._ask(request)).resources:
+            if code != kafka.TopicAuthorizationFailedError.errno:
+                check(code, topic)
+            configs[topic] = {name: value for name, value, *_ in entries}
+        return configs
+
+    async def create(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str]
+    ) -> str | None:
+        """Returns Kafka's reason if it refuses."""
+        new = (topic, partitions, replicas, (), list(config.items()))
+        response = await self._ask(CreateTopicsRequest([new], REQUEST_TIMEOUT_MS, False))
+        _, code, message = response.topic_errors[0]
+        if code in (0, kafka.TopicAlreadyExistsError.errno):
+            return None
+        if kafka.for_code(code).retriable:
+            check(code, topic)
+        return str(message or kafka.for_code(code).__name__)
+
+    async def group_offsets(self, group: str) -> dict[Partition, int]:
+        response = await self._ask(OffsetFetchRequest(group, None), await self._coordinator(group))
+        check(response.error_code, group)
+        return {
+            (topic, partition): offset
+            for topic, answers in response.topics
+            for partition, offset, *_ in answers
+            if offset >= 0
+        }
+
+    async def commit_offsets(self, group: str, offsets: Mapping[Partition, int]) -> None:
+        topics = by_topic((partition, (offset, "")) for partition, offset in offsets.items())
+        request = OffsetCommitRequest(group, -1, "", -1, topics)  # from outside any membership
+        for topic, answers in (await self._ask(request, await self._coordinator(group))).topics:
+            for _, code in answers:
+                check(code, topic)
+
+    async def _coordinator(self, group: str) -> int:
+        return int(await self.client.coordinator_lookup(CoordinationType.GROUP, group))
+
+    async def _ask(self, request: Any, node: int | None = None) -> Any:
+        # On a connection of its own, since a broker answers in order and a fetch may be waiting.
+        node = self.client.get_random_node() if node is None else node
+        return await self.client.send(node, request, group=ConnectionGroup.COORDINATION)

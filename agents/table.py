@@ -1,0 +1,92 @@
+"""A stateful step as a Faust table: listed, assigned and routed by Faust, read from RocksDB."""
+
+import ipaddress
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import faust
+from aiohttp import web
+from faust.web.exceptions import ServiceUnavailable
+
+from ingather.agents.runtime import Runtime
+from ingather.streams.errors import RecordError
+from ingather.streams.keys import as_text, partition_of
+
+
+class NotHeld(ServiceUnavailable):
+    """The key belongs to another worker, or its partition is not ready. The web route says 503."""
+
+
+class StepTable(faust.Table[Any, Any]):
+    """Read-only. Its "changelog" is the flow's empty assignment topic, so Faust recovers nothing."""
+
+    def __init__(self, runtime: Runtime, name: str, help: str) -> None:
+        app, self._runtime = runtime.app, runtime
+        assignment = app.topic(
+            runtime.names.assignment, key_serializer="raw", acks=False, allow_empty=True
+        )
+        super().__init__(
+            app,
+            name=name,
+            help=help,
+            store="memory://",
+            changelog_topic=assignment,
+            beacon=app.tables.beacon,
+        )
+
+    async def on_start(self) -> None:
+        await self._runtime.start()  # Faust subscribes to the topic once its tables have started
+        await self.add_runtime_dependency(self.data)
+
+    def __getitem__(self, key: object) -> dict[str, Any]:
+        try:
+            text = as_text(key, "key")
+        except RecordError:
+            raise KeyError(key) from None
+        tasks = self._runtime.tasks
+        task = (
+            tasks.get(partition_of(text.encode(), self._runtime.site.partitions)) if tasks else None
+        )
+        if task is None or task.reader is None:
+            raise NotHeld("this worker does not hold that key now")
+        is_step = self.name in self._runtime.flow.graph.tables
+        if not is_step or (state := task.reader.describe(self.name, text)) is None:
+            raise KeyError(key)
+        return state
+
+    def __contains__(self, key: object) -> bool:
+        return self.get(key) is not None
+
+    def __iter__(self) -> Iterator[Any]:
+        raise TypeError(f"The table {self.name} is read by key.")
+
+    def on_key_set(self, key: object, value: object) -> None:
+        raise TypeError(f"Only its flow changes the table {self.name}.")
+
+    def on_key_del(self, key: object) -> None:
+        self.on_key_set(key, None)
+
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def loopback_only(app: faust.App) -> Any:
+    """Faust's web server listens on every interface, and its /table routes ask for nothing."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        route = request.match_info
+        if "key" in route and isinstance(app.tables.get(route.get("name", "")), StepTable):
+            # The Host header counts too, or a web page could reach it by DNS rebinding.
+            if not (_is_loopback(request.remote) and _is_loopback(request.url.host)):
+                raise web.HTTPForbidden(text="A flow's state is shown only on loopback.")
+        return await handler(request)
+
+    return guard
+
+
+def _is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,105 @@
+"""One partition's transactions. Starting a writer fences every earlier one for that partition."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from ingather.agents.errors import Retake
+from ingather.agents.site import Site
+from ingather.streams.codec import Headers
+from ingather.streams.keys import partition_of
+from ingather.streams.topic import Output
+
+TRANSACTION_TIMEOUT_S = 10
+"""A dead worker's open transaction blocks readers for this long, unless it is fenced first."""
+
+_BATCH_BYTES = 512 << 10
+_START_TIMEOUT_S, _STOP_TIMEOUT_S = 15, 2
+
+Fields = tuple[bytes, bytes | None, Headers]
+
+
+class Writer:
+    """aiokafka retries for ever, so every call here has a deadline."""
+
+    def __init__(self, site: Site, partition: int, timeout_s: int) -> None:
+        self._site, self._partition, self._timeout_s = site, partition, timeout_s
+        self._producer = AIOKafkaProducer(
+            **site.cluster.settings,
+            transactional_id=f"{site.names.group}-{partition}",
+            transaction_timeout_ms=timeout_s * 1000,
+            max_batch_size=min([_BATCH_BYTES, *site.max_message_bytes.values()]),
+            compression_type=site.app.conf.producer_compression_type,
+            retry_backoff_ms=20,
+        )
+
+    @contextlib.asynccontextmanager
+    async def open(self) -> AsyncIterator["Writer"]:
+        try:
+            async with asyncio.timeout(_START_TIMEOUT_S):
+                await self._producer.start()
+            yield self
+        finally:
+            await self._stop()
+
+    async def commit(
+        self, outputs: Iterable[Output], changes: Iterable[tuple[bytes, bytes | None]]
+    ) -> int:
+        """Write all of it or none, and return the changelog offset that follows it."""
+        sizes, changelog = self._site.cluster.sizes, self._site.names.changelog
+        routed: defaultdict[tuple[str, int], list[Fields]] = defaultdict(list)
+        for topic, key, value, headers in outputs:
+            if topic not in sizes:
+                raise Retake(f"the topic {topic} is gone")
+            routed[topic, partition_of(key, sizes[topic])].append((key, value, headers))
+        entries: Iterable[Fields] = ((key, value, []) for key, value in changes)
+        sends = [self._send(changelog, self._partition, entries)]
+        sends += [self._send(*target, records) for target, records in routed.items()]
+        async with asyncio.timeout(self._timeout_s):
+            await self._producer.begin_transaction()
+            # aiokafka would commit, and report success, after one of these had been rejected.
+            ends = await asyncio.gather(*sends, return_exceptions=True)
+            for end in ends:
+                if isinstance(end, BaseException):
+                    raise end
+            await self._producer.commit_transaction()
+        assert isinstance(ends[0], int)
+        return ends[0]
+
+    async def _send(self, topic: str, partition: int, records: Iterable[Fields]) -> int:
+        producer, end = self._producer, 0
+        if partition not in await producer.partitions_for(topic):  # the topic has grown
+            await producer.client.force_metadata_update()
+        for batch in self._batches(records):
+            written = await (await producer.send_batch(batch, topic, partition=partition))
+            end = written.offset + batch.record_count()
+        return end
+
+    def _batches(self, records: Iterable[Fields]) -> Iterator[Any]:
+        batch = self._producer.create_batch()
+        for key, value, headers in records:
+            # An empty batch takes a record of any size.
+            while batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+                yield batch
+                batch = self._producer.create_batch()
+        yield batch
+
+    async def _stop(self) -> None:
+        stopping = asyncio.ensure_future(self._producer.stop())
+        try:
+            await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
+        finally:
+            # With a send that cannot finish, stop() never gets as far as ending the sender, and
+            # the sender outlasts one cancellation by waiting for its requests.
+            sender = self._producer._sender.sender_task
+            for task in filter(None, (stopping, sender)):
+                while not task.done():
+                    task.cancel()
+                    await asyncio.wait([task], timeout=0.05)
+                if not task.cancelled():
+                    task.exception()
+            await self._producer.client.close()

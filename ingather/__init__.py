@@ -1,0 +1,26 @@
+"""Exactly-once aggregation, dedup and deadlines on Kafka, Faust and RocksDB."""
+
+from ingather.streams.codec import Header
+from ingather.streams.errors import FlowError
+from ingather.streams.flow import Flow
+from ingather.streams.gathering import Gathered
+from ingather.streams.outcomes import DeadLetter, Incomplete, Late, Result
+from ingather.streams.reducers import Aggregate
+from ingather.streams.stream import Stream
+from ingather.streams.topic import Topic
+from ingather.tables.errors import Halt
+
+__all__ = [
+    "Aggregate",
+    "DeadLetter",
+    "Flow",
+    "FlowError",
+    "Gathered",
+    "Halt",
+    "Header",
+    "Incomplete",
+    "Late",
+    "Result",
+    "Stream",
+    "Topic",
+]

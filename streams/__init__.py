@@ -1,0 +1,1 @@
+"""What a user describes, and what each step does. No network and no clock."""

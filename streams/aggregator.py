@@ -1,0 +1,382 @@
+"""The Aggregator: the life of one key's group.
+
+    nothing --first member, or opener--> open --condition or deadline--> closed --remember--> nothing
+       '--early member or signal--> waiting --opener--^        waiting --hold_for--^
+
+A record is judged by its own time, and a deadline fires only by the clock. So a member can be late
+for a group that is still open, while older members are on their way.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ingather.streams import dead_letters
+from ingather.streams.completeness import Completeness, Computed
+from ingather.streams.errors import RecordError
+from ingather.streams.freezer import to_lenient_json
+from ingather.streams.group import Group
+from ingather.streams.keys import as_text
+from ingather.streams.outcomes import Incomplete, Late, LateReason, Reason, Result
+from ingather.streams.reducers import Reducer
+from ingather.streams.signals import Signals
+from ingather.streams.step import StatefulStep
+from ingather.streams.turn import Inlet, Turn
+from ingather.tables.layout import side_prefix
+from ingather.tables.pages import EMPTY, Pages
+
+MAX_GROUP_BYTES = 64 << 20
+
+_GIVING_UP = {"give_up_after", "give_up_if", "never_opened"}
+_TIME_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the user asked for."""
+
+    has_opener: bool
+    distinct: Computed | None
+    remember_ms: int
+    hold_ms: int
+    max_members: int
+    until: Completeness
+    reducer: Reducer
+    heeds_all: bool
+    reports_incomplete: bool
+
+
+class Outlets(NamedTuple):
+    """None where nothing reads the stream."""
+
+    values: Inlet | None
+    results: Inlet | None
+    incomplete: Inlet | None
+    late: Inlet | None
+
+
+class _Terms(NamedTuple):
+    """A memo of what the opener asked for, and of who has answered."""
+
+    opener: Any
+    expected: dict[str, None] | None
+    senders: set[str]
+
+
+class Aggregator(StatefulStep):
+    def __init__(self, name: str, turn: Turn, cell: int, rules: Rules, outlets: Outlets) -> None:
+        super().__init__(name, turn, cell)
+        state, until = turn.state, rules.until
+        self.freezer = turn.freezer
+        self._rules, self._outlets, self._reducer = rules, outlets, rules.reducer
+        self._reducer_memo, self._terms_memo = state.rows.add_memo(), state.rows.add_memo()
+        self._members = Pages(state, side_prefix(cell, b"m"))
+        self._senders = Pages(state, side_prefix(cell, b"s"))
+        self._signals = Signals(state, cell)
+        self.chore_ms = self._signals.first_from(0)
+        self._keeps_members = rules.reducer.needs_members or (
+            until.can_give_up and rules.reports_incomplete
+        )
+        self._is_choosy = bool(
+            until.match or until.give_up_if or until.expect or rules.reducer.is_complete
+        )
+
+    # What comes in
+
+    def take_member(self, value: object, frozen: bytes | None) -> None:
+        group = self._enter()
+        if group is None:
+            self._refuse(value, "closed")
+        elif group.opened:
+            self._add(group, value, frozen)
+        elif self._rules.has_opener:
+            self._hold(group, value, frozen)
+        else:
+            self._open(group, value, frozen, self.turn.time_ms)
+            self._add(group, value, frozen)
+
+    def take_opener(self, value: object, frozen: bytes | None) -> None:
+        turn, group = self.turn, self._enter()
+        if group is None or group.opened:
+            self._refuse(value, "closed" if group is None else "already_open")
+            return
+        held = self._members.read(turn.key, group.members)
+        self._members.delete(turn.key, group.members)
+        group.members, group.count, group.began_ms = EMPTY, 0, turn.time_ms
+        # Counted from now: after an outage, the requests may only now be going out.
+        self._open(group, value, frozen, turn.now_ms)
+        turn.row[self.cell] = group
+        if group.target == 0 or self._terms(group).expected == {}:
+            self._close(group, "count" if group.target == 0 else "expect", turn.time_ms)
+        for item in held:
+            self._replay(item[_TIME_BYTES:], int.from_bytes(item[:_TIME_BYTES]))
+
+    def take_signal(self, value: object, frozen: bytes | None) -> None:
+        group = self._enter()
+        if group is None:
+            self.count("signals after closing")
+            return
+        group.limit(self.turn.time_ms, "signal")
+        if group.opened or not self._rules.has_opener:
+            group.due_ms = min(group.due_ms, group.limit_ms)
+        self.turn.row[self.cell] = group
+
+    def signal_all(self, time_ms: int) -> None:
+        self._signals.add(time_ms)
+        self.chore_ms = self._signals.first_from(0)
+
+    # What the engine and the reducer ask
+
+    def due(self, stored: Group | int) -> int:
+        if isinstance(stored, int):
+            return stored
+        return self._deadline(stored)[0] if self._signals.times else stored.due_ms
+
+    def wake(self) -> None:
+        turn = self.turn
+        stored = turn.row[self.cell]
+        if isinstance(stored, int):
+            turn.row[self.cell] = None
+            return
+        due_ms, reason = self._deadline(stored)
+        record, turn.record = turn.record, None
+        error = turn.attempt(lambda *_: self._close(stored, reason, due_ms), None, None)
+        if error is not None:
+            self._abandon(stored, due_ms, error)
+        turn.record = record
+
+    def chore(self, limit: int) -> list[str]:
+        keys = self._signals.next_open(limit)
+        self.chore_ms = self._signals.first_from(0)
+        return keys
+
+    def describe(self, stored: Group | int) -> dict[str, Any]:
+        if isinstance(stored, int):
+            return {"status": "closed", "expires_ms": stored}
+        due_ms, reason = self._deadline(stored)
+        return {
+            "status": "open" if stored.opened else "waiting",
+            "count": stored.count,
+            "missing": self._missing(stored),
+            "deadline_ms": due_ms,
+            "deadline_reason": reason,
+        }
+
+    def members(self, group: Group) -> list[Any]:
+        return [self.freezer.thaw(frozen) for frozen in self._frozen_members(group)]
+
+    def opener(self, group: Group) -> Any:
+        return self._terms(group).opener if self._rules.has_opener else None
+
+    # From nothing to open
+
+    def _enter(self) -> Group | None:
+        """A copy of the key's group as it stands at the record's time, or None if it is closed."""
+        time_ms = self.turn.time_ms
+        stored = self.turn.row[self.cell]
+        if type(stored) is Group:
+            if time_ms < stored.due_ms and not self._signals.times:
+                return replace(stored)
+            due_ms, reason = self._deadline(stored)
+            # A member and the signal behind it are often sent within one millisecond.
+            if time_ms < due_ms or (time_ms == due_ms and reason in ("signal", "signal_all")):
+                return replace(stored)
+            if time_ms < max(due_ms, stored.began_ms) + self._rules.remember_ms:
+                return None
+            self.wake()  # a backlog has carried the key past the whole life of this group
+        elif stored is not None and time_ms < stored:
+            return None
+        if self._rules.has_opener:
+            return Group(time_ms, time_ms + self._rules.hold_ms)
+        return Group(time_ms)
+
+    def _open(self, group: Group, opener: object, frozen: bytes | None, start_ms: int) -> None:
+        rules = self._rules
+        if rules.until.needs_opener:
+            group.opener = self.freezer.freeze(opener, frozen)
+        rules.until.apply(group, opener, start_ms)
+        group.opened, group.began_ms = True, self.turn.time_ms
+        self.turn.row[self._terms_memo] = None
+        if rules.heeds_all:
+            self._signals.opened(self.turn.key)
+
+    def _hold(self, group: Group, value: object, frozen: bytes | None) -> None:
+        turn = self.turn
+        self._check_room(group)
+        item = turn.time_ms.to_bytes(_TIME_BYTES) + self.freezer.freeze(value, frozen)
+        group.members = self._members.append(turn.key, group.members, item)
+        group.count += 1
+        turn.row[self.cell] = group
+
+    def _replay(self, frozen: bytes, time_ms: int) -> None:
+        """Give a held member its own turn, so that if it fails the opener does not."""
+        turn = self.turn
+        outer = turn.record, turn.time_ms
+        turn.record, turn.time_ms = None, time_ms
+        error = turn.attempt(self.take_member, self.freezer.thaw(frozen), frozen)
+        if error is not None:
+            dead_letters.report_failure(turn, error, self.name, self.freezer.as_json(frozen))
+        turn.record, turn.time_ms = outer
+
+    # While open
+
+    def _add(self, group: Group, value: object, frozen: bytes | None) -> None:
+        turn, keeps_members = self.turn, self._keeps_members
+        row = turn.row
+        if self._rules.distinct and not self._admit_sender(group, value):
+            return
+        if keeps_members:
+            self._check_room(group)
+            frozen = self.freezer.freeze(value, frozen)
+        memo = self._reducer_memo
+        row[memo] = self._reducer.add(self, group, row[memo], value, frozen)
+        if keeps_members:
+            assert frozen is not None
+            group.members = self._members.append(turn.key, group.members, frozen)
+        group.count += 1
+        reason = self._verdict(group, value) if self._is_choosy else None
+        if reason is None and group.target is not None and group.count >= group.target:
+            reason = "count"
+        if reason is not None:
+            self._close(group, reason, turn.time_ms)
+            return
+        if group.idle_ms:
+            group.due_ms = min(group.limit_ms, max(group.due_ms, turn.time_ms + group.idle_ms))
+        row[self.cell] = group
+
+    def _admit_sender(self, group: Group, value: object) -> bool:
+        assert self._rules.distinct
+        self._check_room(group)
+        sender = as_text(self._rules.distinct(value), "distinct= value")
+        _, expected, senders = self._terms(group)
+        if sender in senders:
+            self.count("duplicates")
+            return False
+        if expected is not None and sender not in expected:
+            if group.count == 0 and not self._rules.has_opener:  # a stranger starts no group
+                self._release(group)
+            self._refuse(value, "unexpected")
+            return False
+        senders.add(sender)
+        group.senders = self._senders.append(self.turn.key, group.senders, sender.encode())
+        return True
+
+    def _verdict(self, group: Group, value: object) -> Reason | None:
+        until, is_complete = self._rules.until, self._reducer.is_complete
+        opener, expected, senders = self._terms(group)
+        if until.give_up_if and until.give_up_if(value, opener):
+            return "give_up_if"
+        if until.match and until.match(value, opener):
+            return "match"
+        if is_complete and is_complete(self.turn.row[self._reducer_memo]):
+            return "is_complete"
+        if expected is not None and len(senders) >= len(expected) and senders >= expected.keys():
+            return "expect"
+        return None
+
+    def _check_room(self, group: Group) -> None:
+        if group.count >= self._rules.max_members:
+            raise RecordError(f"the group is full: max_members= is {self._rules.max_members:,}")
+        if group.members.size_bytes >= MAX_GROUP_BYTES:
+            raise RecordError(f"the group is full: its members take {MAX_GROUP_BYTES >> 20} MiB")
+
+    def _terms(self, group: Group) -> _Terms:
+        row, expect = self.turn.row, self._rules.until.expect
+        terms: _Terms | None = row[self._terms_memo]
+        if terms is None:
+            opener = None if group.opener is None else self.freezer.thaw(group.opener)
+            expected = expect(opener) if expect and group.opened else None
+            senders = {name.decode() for name in self._senders.read(self.turn.key, group.senders)}
+            terms = row[self._terms_memo] = _Terms(opener, expected, senders)
+        return terms
+
+    def _missing(self, group: Group) -> list[str]:
+        _, expected, senders = self._terms(group)
+        return [sender for sender in expected or () if sender not in senders]
+
+    def _deadline(self, group: Group) -> tuple[int, Reason]:
+        if not group.opened:
+            return group.due_ms, "never_opened" if self._rules.has_opener else "signal"
+        signal_ms = self._signals.first_from(group.began_ms)
+        if signal_ms < group.due_ms:
+            return signal_ms, "signal_all"
+        if group.due_ms < group.limit_ms:
+            return group.due_ms, "idle"
+        return group.due_ms, group.limit_reason
+
+    # Closing
+
+    def _close(self, group: Group, reason: Reason, time_ms: int) -> None:
+        turn = self.turn
+        time_ms = max(time_ms, group.began_ms)
+        outer_ms, turn.time_ms = turn.time_ms, time_ms
+        asked_for_none = reason in ("count", "expect") and self._reducer.answers_when_empty
+        try:
+            if reason not in _GIVING_UP and (group.count or asked_for_none):
+                self._answer(group, reason)
+            else:
+                self._give_up(group, reason)
+        finally:
+            turn.time_ms = outer_ms
+        self._release(group)
+        turn.row[self.cell] = time_ms + self._rules.remember_ms
+
+    def _answer(self, group: Group, reason: Reason) -> None:
+        values, results, _, _ = self._outlets
+        value = self._reducer.result(self, group, self.turn.row[self._reducer_memo])
+        if values:
+            values(value, None)
+        if results:
+            result: Result[Any] = Result(
+                key=self.turn.key,
+                value=value,
+                reason=reason,
+                count=group.count,
+                missing=self._missing(group),
+                opener=self.opener(group),
+            )
+            results(result, None)
+
+    def _give_up(self, group: Group, reason: Reason) -> None:
+        outcome: Incomplete[Any] = Incomplete(
+            key=self.turn.key,
+            members=self.members(group),
+            reason=reason,
+            missing=self._missing(group),
+            opener=self.opener(group),
+        )
+        if self._outlets.incomplete:
+            self._outlets.incomplete(outcome, None)
+        else:
+            dead_letters.report_incomplete(self.turn, self.name, reason, outcome)
+
+    def _abandon(self, group: Group, time_ms: int, error: Exception) -> None:
+        """Closing at the deadline failed. Each thing that the group held becomes a dead letter."""
+        held = self._frozen_members(group) or [group.value or b"", *group.unfolded]
+        documents = [self.freezer.as_json(frozen) for frozen in held if frozen]
+        if self._rules.has_opener and group.opener:
+            documents.insert(0, self.freezer.as_json(group.opener))
+        for document in documents or [to_lenient_json(None)]:
+            dead_letters.report_failure(self.turn, error, self.name, document)
+        self._release(group)
+        self.turn.row[self.cell] = max(time_ms, group.began_ms) + self._rules.remember_ms
+
+    def _release(self, group: Group) -> None:
+        key, row = self.turn.key, self.turn.row
+        if group.members.pages or group.senders.pages:
+            self._members.delete(key, group.members)
+            self._senders.delete(key, group.senders)
+        if self._rules.heeds_all:
+            self._signals.closed(key)
+        row[self._reducer_memo] = row[self._terms_memo] = None
+
+    def _frozen_members(self, group: Group) -> list[bytes]:
+        items = self._members.read(self.turn.key, group.members)
+        return items if group.opened else [item[_TIME_BYTES:] for item in items]
+
+    def _refuse(self, value: object, reason: LateReason) -> None:
+        if self._outlets.late:
+            self._outlets.late(Late(key=self.turn.key, value=value, reason=reason), None)
+        else:
+            dead_letters.report_late(self.turn, self.name, reason, value)

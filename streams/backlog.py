@@ -1,0 +1,96 @@
+"""Records that wait to be handled, and the order in which several inputs take their turns."""
+
+import heapq
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import repeat, starmap
+from typing import Protocol
+
+from ingather.streams.codec import Headers
+from ingather.tables.layout import Position
+
+
+class Record(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int | None: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+class Backlog:
+    """What has been fetched from one partition and not yet taken."""
+
+    def __init__(self, start: Position) -> None:
+        self.topic, self.partition = start.topic, start.partition
+        self.behind = True
+        """The log holds more than has been fetched."""
+        self._batches: deque[tuple[Iterable[Record], int]] = deque()
+        self._records: deque[Record] = deque()
+        self._end = start.offset
+        self._last = start.last_offset, start.last_timestamp_ms
+
+    @property
+    def offset(self) -> int:
+        """Everything before this has been taken."""
+        return self._records[0].offset if self._records else self._end
+
+    @property
+    def position(self) -> Position:
+        return Position(self.topic, self.partition, self.offset, *self._last)
+
+    def add(self, records: Iterable[Record], end: int) -> None:
+        """Queue a batch, to be unpacked in its turn. One with no records still moves the offset."""
+        self._batches.append((records, end))
+
+    def peek(self) -> Record | None:
+        records = self._records
+        while not records and self._batches:
+            batch, end = self._batches.popleft()
+            records.extend(batch)
+            while records and records[0].offset < self._end:  # a fetch returns whole batches
+                records.popleft()
+            self._end = end
+        return records[0] if records else None
+
+    def take(self, limit: int) -> list[Record]:
+        taken: list[Record] = []
+        while len(taken) < limit and self.peek() is not None:
+            count = min(limit - len(taken), len(self._records))
+            taken += starmap(self._records.popleft, repeat((), count))
+        if taken:
+            self._last = taken[-1].offset, taken[-1].timestamp
+        return taken
+
+
+Run = tuple[Backlog, list[Record]]
+
+
+def merge(backlogs: Sequence[Backlog], limit: int, now_ms: int) -> list[Run]:
+    """Take up to `limit` records, oldest first, as runs that each come from one input.
+
+    It stops where an input runs dry while its log holds more, since those may be older still.
+    """
+    heads: list[tuple[int, int]] = []
+
+    def offer(index: int) -> bool:
+        record = backlogs[index].peek()
+        if record is None:
+            return not backlogs[index].behind
+        heapq.heappush(heads, (min(record.timestamp or now_ms, now_ms), index))
+        return True
+
+    runs: list[Run] = []
+    ready = all([offer(index) for index in range(len(backlogs))])  # noqa: C419 (each must peek)
+    while ready and heads and limit:
+        _, index = heapq.heappop(heads)
+        records = backlogs[index].take(1 if heads else limit)
+        runs.append((backlogs[index], records))
+        limit -= len(records)
+        ready = offer(index)
+    return runs

@@ -1,0 +1,93 @@
+"""Writes dead letters. This never fails: what does not fit is cut short."""
+
+import traceback
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from ingather.streams.errors import FlowError, RecordError
+from ingather.streams.freezer import to_lenient_json
+from ingather.streams.outcomes import DeadLetter, Origin
+from ingather.streams.step import Step
+from ingather.streams.topic import Output
+from ingather.streams.turn import Turn
+
+_MAX_ERROR_CHARS = 2000
+
+
+def report_failure(turn: Turn, error: Exception, step: str, value: bytes | None = None) -> None:
+    """`step` takes the blame unless the error came from a step further on."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if isinstance(owner := frame.f_locals.get("self"), Step):
+            step = owner.name
+    _send(turn, _letter(turn, step, "failed", _describe(error), value))
+
+
+def report_late(turn: Turn, step: str, why: str, value: object) -> None:
+    """The letter holds the input record if there is one, and otherwise the value."""
+    document = to_lenient_json(value) if turn.record is None else None
+    _send(turn, _letter(turn, step, "late", why, document))
+
+
+def report_incomplete(turn: Turn, step: str, why: str, outcome: object) -> None:
+    """Raises if the outcome is too large, as no topic holds a copy that a cut could point to."""
+    turn.send(_output(turn, _letter(turn, step, "incomplete", why, to_lenient_json(outcome))))
+
+
+def _letter(
+    turn: Turn,
+    step: str,
+    reason: Literal["failed", "late", "incomplete"],
+    error: str,
+    value: bytes | None,
+) -> DeadLetter:
+    turn.state.count(f"{step}: dead letters")
+    record, origin = turn.record if value is None else None, None
+    if record is not None and turn.backlog is not None:
+        origin = Origin(
+            topic=turn.backlog.topic,
+            partition=turn.backlog.partition,
+            offset=record.offset,
+            timestamp_ms=record.timestamp,
+        )
+    return DeadLetter(
+        flow=turn.placement.flow,
+        step=step,
+        reason=reason,
+        error=error[:_MAX_ERROR_CHARS].encode(errors="backslashreplace").decode(),
+        routing_key=turn.key if turn.row else None,
+        origin=origin,
+        key=record.key if record else None,
+        value=record.value if record else value,
+        headers=list(record.headers) if record else [],
+    )
+
+
+def _output(turn: Turn, letter: DeadLetter) -> Output:
+    key = (letter.routing_key or "").encode()
+    return Output(turn.placement.dead_letters, key, letter.model_dump_json().encode(), [])
+
+
+def _send(turn: Turn, letter: DeadLetter) -> None:
+    try:
+        turn.send(_output(turn, letter))
+    except RecordError:
+        keep = turn.placement.room_bytes(turn.placement.dead_letters) // 4
+        key, value = (part and part[:keep] for part in (letter.key, letter.value))
+        cut: dict[str, object] = {"key": key, "value": value, "headers": [], "truncated": True}
+        turn.send(_output(turn, letter.model_copy(update=cut)))
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, RecordError | FlowError):
+        return str(error)
+    if isinstance(error, ValidationError):
+        problems = (
+            ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
+            for problem in error.errors(include_input=False)
+        )
+        return f"not a valid {error.title}: {'; '.join(problems)}"
+    text = traceback.format_exception_only(error)[-1].strip()
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return f"{text} ({Path(frame.f_code.co_filename).name}:{line})"

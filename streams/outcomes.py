@@ -1,0 +1,82 @@
+"""What comes out of a flow besides bare values. All are models, so a topic can carry them."""
+
+from typing import Any, Generic, Literal
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+O_co = TypeVar("O_co", covariant=True, default=Any)
+
+Reason = Literal[
+    "count",
+    "expect",
+    "match",
+    "is_complete",
+    "timeout",
+    "idle",
+    "at",
+    "signal",
+    "signal_all",
+    "give_up_after",
+    "give_up_if",
+    "never_opened",
+]
+"""Why a group closed: the name of the condition that was met first."""
+
+LateReason = Literal["closed", "already_open", "unexpected"]
+
+
+class Result(BaseModel, Generic[T_co, O_co], frozen=True):
+    """A group's answer, and how it came about."""
+
+    key: str
+    value: T_co
+    reason: Reason
+    count: int
+    missing: list[str]
+    """Those in `expect=` who never answered."""
+    opener: O_co
+
+
+class Incomplete(BaseModel, Generic[T_co, O_co], frozen=True):
+    """A group that closed without an answer."""
+
+    key: str
+    members: list[T_co]
+    reason: Reason
+    missing: list[str]
+    """Those in `expect=` who never answered."""
+    opener: O_co | None
+
+
+class Late(BaseModel, Generic[T_co], frozen=True):
+    """A member or an opener that its group did not take."""
+
+    key: str
+    value: T_co
+    reason: LateReason
+
+
+class Origin(BaseModel, frozen=True):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int | None
+
+
+class DeadLetter(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="base64"):
+    """What failed, or went to a side stream that the flow neither routes nor drops."""
+
+    flow: str
+    step: str
+    reason: Literal["failed", "late", "incomplete"]
+    error: str
+    routing_key: str | None
+    origin: Origin | None
+    """Set when the key, value and headers are those of an input record."""
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    truncated: bool = False
+    """The record was too large to copy whole. Its origin says where it is."""

@@ -1,0 +1,62 @@
+"""Steps that remember nothing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from ingather.streams.errors import RecordError
+from ingather.streams.step import Step
+from ingather.streams.topic import Topic
+from ingather.streams.turn import Inlet, Turn
+
+
+class Transform(Step):
+    """Applies a user's function, and passes on what comes of it."""
+
+    def __init__(self, name: str, turn: Turn, function: Callable[[Any], Any], emit: Inlet) -> None:
+        super().__init__(name, turn)
+        self._function, self._emit = function, emit
+
+    def take(self, value: object, frozen: bytes | None) -> None:
+        raise NotImplementedError
+
+
+class Map(Transform):
+    def take(self, value: object, frozen: bytes | None) -> None:
+        self._emit(self._function(value), None)
+
+
+class Filter(Transform):
+    def take(self, value: object, frozen: bytes | None) -> None:
+        if self._function(value):
+            self._emit(value, frozen)
+        else:
+            self.count("filtered")
+
+
+class Split(Transform):
+    def take(self, value: object, frozen: bytes | None) -> None:
+        parts = self._function(value)
+        if isinstance(parts, BaseModel | Mapping | str | bytes):  # iterable, but never meant so
+            raise RecordError(f"split() needs a list of parts, and got a {type(parts).__name__}")
+        empty = True
+        for part in parts:
+            empty = False
+            self._emit(part, None)
+        if empty:
+            self.count("empty")
+
+
+class Write(Step):
+    def __init__(self, turn: Turn, topic: Topic[Any]) -> None:
+        super().__init__(f"to({topic.name})", turn)
+        self._topic = topic
+
+    def take(self, value: object, frozen: bytes | None) -> None:
+        self.turn.send(self._topic.encode(value))
+
+
+class Drop(Step):
+    def take(self, value: object, frozen: bytes | None) -> None:
+        self.count("dropped")

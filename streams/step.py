@@ -1,0 +1,43 @@
+"""What the engine asks of a step."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ingather.streams.turn import Turn
+from ingather.tables.layout import NEVER
+
+
+class Step:
+    """A step at work in one engine. Dead letters and counts carry its name."""
+
+    def __init__(self, name: str, turn: Turn) -> None:
+        self.name, self.turn = name, turn
+
+    def count(self, what: str) -> None:
+        self.turn.state.count(f"{self.name}: {what}")
+
+
+class StatefulStep(Step, ABC):
+    """A step with a cell in every row."""
+
+    def __init__(self, name: str, turn: Turn, cell: int) -> None:
+        super().__init__(name, turn)
+        self.cell = cell
+        self.chore_ms = NEVER
+        """When the step has work that no single row's timer stands for."""
+
+    @abstractmethod
+    def due(self, stored: Any) -> int:
+        """When a cell that holds this must be woken."""
+
+    @abstractmethod
+    def describe(self, stored: Any) -> dict[str, Any]:
+        """The cell of the key that has the turn, as its table shows it."""
+
+    def wake(self) -> None:
+        """The cell's time has come."""
+        self.turn.row[self.cell] = None
+
+    def chore(self, limit: int) -> list[str]:
+        """Do a part of that work, and return the keys to wake for it."""
+        raise NotImplementedError

@@ -1,0 +1,58 @@
+"""Typed topics."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ingather.streams.checks import check_function, check_name
+from ingather.streams.codec import Headers, JsonCodec
+from ingather.streams.keys import Key, as_text
+
+T = TypeVar("T")
+U = TypeVar("U")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Output(NamedTuple):
+    """A record to write."""
+
+    topic: str
+    key: bytes
+    value: bytes
+    headers: Headers
+
+
+class Topics(Generic[T_co]):
+    """Topics that are read as one stream: `SENT | PROCESSED`."""
+
+    def __init__(self, *topics: "Topic[Any]") -> None:
+        self.topics = tuple(dict.fromkeys(topics))
+
+    def __or__(self, other: "Topics[U]") -> "Topics[T_co | U]":
+        return Topics(*self.topics, *other.topics)
+
+
+class Topic(Topics[T]):
+    """A Kafka topic, the model of its records, and where in a record the routing key is."""
+
+    def __init__(self, name: str, model: type[T], *, key: Callable[[T], Key]) -> None:
+        super().__init__(self)
+        self.name = check_name(name, "topic")
+        check_function(key, "key=", "record")
+        self.key = key
+        self.codec = JsonCodec(model)
+
+    def __repr__(self) -> str:
+        return f"Topic({self.name!r})"
+
+    def encode(self, value: T) -> Output:
+        """The key, body and headers that a producer should send for this value."""
+        value = self.codec.conform(value)
+        key = as_text(self.key(value), f"key for {self.name}").encode()
+        return Output(self.name, key, *self.codec.encode(value))
+
+    def decode(self, body: bytes, headers: Headers = ()) -> T:
+        """The value in a record that a consumer read."""
+        if self.codec.header_fields:
+            body = self.codec.merge_headers(body, headers)
+        value: T = self.codec.parse(body)
+        return value

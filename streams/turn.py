@@ -1,0 +1,82 @@
+"""What every step shares: whose turn it is, and the effects that wait for the next commit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ingather.streams.backlog import Backlog, Record
+from ingather.streams.errors import RecordError
+from ingather.streams.freezer import Freezer
+from ingather.streams.topic import Output
+from ingather.tables.errors import Halt
+from ingather.tables.rows import Row
+from ingather.tables.state import State
+
+Inlet = Callable[[Any, bytes | None], None]
+"""Where a step takes a value, along with its frozen form if there is one."""
+
+DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
+_FRAMING_BYTES = 100  # a batch's header of 61 bytes, and one record's lengths and offsets
+_HEADER_FRAMING_BYTES = 10
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an engine runs."""
+
+    flow: str
+    partition: int
+    partitions: int
+    dead_letters: str
+    max_message_bytes: Mapping[str, int] = field(default_factory=dict)
+
+    def room_bytes(self, topic: str) -> int:
+        """How much key, value and headers one record on this topic can have."""
+        return self.max_message_bytes.get(topic, DEFAULT_MAX_MESSAGE_BYTES) - _FRAMING_BYTES
+
+
+class Turn:
+    """One record, or one timer, has the turn at a time. It touches one key's row."""
+
+    def __init__(self, placement: Placement, state: State, freezer: Freezer) -> None:
+        self.placement, self.state, self.freezer = placement, state, freezer
+        self.key = ""
+        self.row: Row = []
+        self.time_ms = 0
+        self.now_ms = 0
+        self.backlog: Backlog | None = None
+        self.record: Record | None = None
+        """None while a timer or a held member has the turn."""
+        self.outputs: list[Output] = []
+        self.output_bytes = 0
+
+    def attempt(self, inlet: Inlet, value: object, frozen: bytes | None) -> Exception | None:
+        """Run a value through the steps. If that raises, undo all of it and return the error."""
+        row, state = self.row, self.state
+        before, mark = row.copy(), len(state.undo)
+        try:
+            inlet(value, frozen)
+        except (Halt, MemoryError):
+            raise
+        except Exception as error:
+            row[:] = before
+            state.rows.drop_memos(row)  # a user's function may have changed one before it raised
+            state.undo_to(mark)
+            return error
+        if row != before:
+            state.rows.dirty[self.key] = row
+        return None
+
+    def send(self, output: Output) -> None:
+        size_bytes = len(output.key) + len(output.value)
+        for name, value in output.headers:
+            size_bytes += len(name.encode()) + len(value or b"") + _HEADER_FRAMING_BYTES
+        room_bytes = self.placement.room_bytes(output.topic)
+        if size_bytes > room_bytes:
+            raise RecordError(
+                f"a record of {size_bytes:,} bytes does not fit {output.topic}, whose "
+                f"max.message.bytes leaves room for {room_bytes:,}"
+            )
+        self.outputs.append(output)
+        self.output_bytes += size_bytes
+        self.state.undo.append(self.outputs.pop)
