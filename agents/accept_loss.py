@@ -18,7 +18,7 @@ _TIMEOUT_S = 900  # a broker's default limit; a whole store may be written in on
 Say = Callable[[str], None]
 
 
-async def accept_loss(app: faust.App, flow: Flow, say: Say) -> None:
+async def mend(app: faust.App, flow: Flow, say: Say) -> None:
     async with Site(app, flow).open() as site:
         fetching = asyncio.create_task(site.fetcher.run())
         try:

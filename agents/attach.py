@@ -8,7 +8,7 @@ from typing import Any
 import faust
 from faust.cli.base import AppCommand
 
-from ingather.agents.accept_loss import accept_loss
+from ingather.agents.accept_loss import mend
 from ingather.agents.runtime import Runtime
 from ingather.agents.table import StepTable, loopback_only
 from ingather.streams.errors import FlowError
@@ -84,11 +84,11 @@ def _prepare(app: faust.App, flows: list[Flow]) -> None:
 
     app.on_partitions_assigned.connect(_tune_process)
 
-    @app.command(name="accept-loss")
-    async def command(self: AppCommand) -> None:
+    @app.command()
+    async def accept_loss(self: AppCommand) -> None:
         """Let flows go on after Kafka has lost state or input. Stop every worker first."""
         for flow in flows:
-            await accept_loss(app, flow, self.say)
+            await mend(app, flow, self.say)
 
 
 async def _tune_process(*_: object, **__: object) -> None:

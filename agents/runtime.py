@@ -18,7 +18,7 @@ from ingather.tables.errors import Halt
 log = logging.getLogger(__name__)
 
 TICK_S = 0.2
-_SLICES_PER_TURN = 16  # staying with one task keeps its rows in the CPU's cache
+_SLICES_PER_TURN = 32  # staying with one task keeps its rows in the CPU's cache
 _DRAIN_S = 5
 
 

@@ -18,7 +18,7 @@ class NotHeld(ServiceUnavailable):
 
 
 class StepTable(faust.Table[Any, Any]):
-    """Read-only. Its "changelog" is the flow's empty assignment topic, so Faust recovers nothing."""
+    """Read-only. Its "changelog" is the empty assignment topic, so Faust recovers nothing."""
 
     def __init__(self, runtime: Runtime, name: str, help: str) -> None:
         app, self._runtime = runtime.app, runtime
@@ -76,10 +76,10 @@ def loopback_only(app: faust.App) -> Any:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         route = request.match_info
-        if "key" in route and isinstance(app.tables.get(route.get("name", "")), StepTable):
-            # The Host header counts too, or a web page could reach it by DNS rebinding.
-            if not (_is_loopback(request.remote) and _is_loopback(request.url.host)):
-                raise web.HTTPForbidden(text="A flow's state is shown only on loopback.")
+        is_ours = "key" in route and isinstance(app.tables.get(route.get("name", "")), StepTable)
+        # The Host header counts too, or a web page could reach it by DNS rebinding.
+        if is_ours and not (_is_loopback(request.remote) and _is_loopback(request.url.host)):
+            raise web.HTTPForbidden(text="A flow's state is shown only on loopback.")
         return await handler(request)
 
     return guard

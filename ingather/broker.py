@@ -53,6 +53,7 @@ class Broker:
         self.stop()
 
     def start(self) -> None:
+        self.stop()
         if self._answers():
             raise BrokerError(f"Something already listens on {self.address}. Choose another port.")
         java = [_program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{fetch_kafka()}/*"]

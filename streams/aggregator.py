@@ -1,7 +1,8 @@
 """The Aggregator: the life of one key's group.
 
-    nothing --first member, or opener--> open --condition or deadline--> closed --remember--> nothing
-       '--early member or signal--> waiting --opener--^        waiting --hold_for--^
+    nothing --first member or opener--> open --condition or deadline--> closed --remember--> nothing
+    nothing --early member or signal--> waiting --opener--> open
+                                        waiting --hold_for--> closed
 
 A record is judged by its own time, and a deadline fires only by the clock. So a member can be late
 for a group that is still open, while older members are on their way.
@@ -24,9 +25,7 @@ from ingather.streams.signals import Signals
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import side_prefix
-from ingather.tables.pages import EMPTY, Pages
-
-MAX_GROUP_BYTES = 64 << 20
+from ingather.tables.pages import Pages
 
 _GIVING_UP = {"give_up_after", "give_up_if", "never_opened"}
 _TIME_BYTES = 8
@@ -103,7 +102,7 @@ class Aggregator(StatefulStep):
             return
         held = self._members.read(turn.key, group.members)
         self._members.delete(turn.key, group.members)
-        group.members, group.count, group.began_ms = EMPTY, 0, turn.time_ms
+        group.members, group.count, group.began_ms = b"", 0, turn.time_ms
         # Counted from now: after an outage, the requests may only now be going out.
         self._open(group, value, frozen, turn.now_ms)
         turn.row[self.cell] = group
@@ -278,8 +277,6 @@ class Aggregator(StatefulStep):
     def _check_room(self, group: Group) -> None:
         if group.count >= self._rules.max_members:
             raise RecordError(f"the group is full: max_members= is {self._rules.max_members:,}")
-        if group.members.size_bytes >= MAX_GROUP_BYTES:
-            raise RecordError(f"the group is full: its members take {MAX_GROUP_BYTES >> 20} MiB")
 
     def _terms(self, group: Group) -> _Terms:
         row, expect = self.turn.row, self._rules.until.expect
@@ -364,9 +361,8 @@ class Aggregator(StatefulStep):
 
     def _release(self, group: Group) -> None:
         key, row = self.turn.key, self.turn.row
-        if group.members.pages or group.senders.pages:
-            self._members.delete(key, group.members)
-            self._senders.delete(key, group.senders)
+        self._members.delete(key, group.members)
+        self._senders.delete(key, group.senders)
         if self._rules.heeds_all:
             self._signals.closed(key)
         row[self._reducer_memo] = row[self._terms_memo] = None

@@ -7,7 +7,7 @@ from ingather.streams.keys import Key, as_text
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import side_prefix
-from ingather.tables.windowed import Window, WindowedSets
+from ingather.tables.windowed import WindowedSets, last_expiry, listed, unexpired
 
 
 class Dedup(StatefulStep):
@@ -35,9 +35,12 @@ class Dedup(StatefulStep):
         emit = self._emit
         emit(value, frozen)
 
-    def due(self, stored: Window) -> int:
-        return max(stored.values())
+    def due(self, stored: bytes) -> int:
+        return last_expiry(stored)
 
-    def describe(self, stored: Window) -> dict[str, Any]:
-        ids = [id for id in stored if id is not None]
-        return {"ids": ids, "more_ids": None in stored, "expires_ms": self.due(stored)}
+    def wake(self) -> None:
+        self.turn.row[self.cell] = unexpired(self.turn.row[self.cell], self.turn.time_ms)
+
+    def describe(self, stored: bytes) -> dict[str, Any]:
+        ids, more_ids = listed(stored)
+        return {"ids": ids, "more_ids": more_ids, "expires_ms": self.due(stored)}

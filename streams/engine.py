@@ -26,7 +26,7 @@ from ingather.tables.state import State
 from ingather.tables.store import Store
 from ingather.tables.windowed import sweep
 
-CACHE_BYTES = 48 << 20
+CACHE_BYTES = 32 << 20
 """For each of the two generations of decoded rows, shared by a flow's engines in one process."""
 
 

@@ -4,7 +4,6 @@ import msgspec
 
 from ingather.streams.outcomes import Reason
 from ingather.tables.layout import NEVER
-from ingather.tables.pages import EMPTY, PagedList
 
 
 class Group(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -20,10 +19,10 @@ class Group(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     target: int | None = None
     value: bytes | None = None
     """The reducer's one value."""
-    members: PagedList = EMPTY
+    members: bytes = b""
     """Before the group opens, the members that it holds, each behind its own time."""
     opener: bytes | None = None
-    senders: PagedList = EMPTY
+    senders: bytes = b""
     idle_ms: int = 0
     unfolded: tuple[bytes, ...] = ()
 

@@ -92,7 +92,8 @@ class Intake(Step):
             return turn.state.rows.decode(None)
         owner = partition_of(key.encode(), turn.placement.partitions)
         if owner != turn.placement.partition:
-            assert turn.backlog and turn.record
+            assert turn.backlog
+            assert turn.record
             raise WrongPartition(
                 f"The record at offset {turn.record.offset} of {turn.backlog.topic} partition "
                 f"{turn.backlog.partition} has the routing key {key!r}, which belongs to "

@@ -1,4 +1,4 @@
-"""Routing keys and ids are text, and a key's partition is the one that Kafka's Java client picks."""
+"""Routing keys and ids are text, and a key's partition is the one that producers pick."""
 
 from datetime import date
 from enum import Enum

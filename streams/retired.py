@@ -22,7 +22,7 @@ class Retired(StatefulStep):
     def chore(self, limit: int) -> list[str]:
         entries = self.turn.state.entries
         found = entries.scan(side_prefix(self.cell), self._cursor, limit)
-        for self._cursor, _ in found:  # noqa: B020
+        for self._cursor, _ in found:
             entries.pending[self._cursor] = None
         if not found:
             self.chore_ms = NEVER

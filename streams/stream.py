@@ -13,7 +13,6 @@ from ingather.streams.keys import Key
 from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Turn
-from ingather.tables.windowed import Window
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -53,7 +52,7 @@ class Stream(Generic[T_co]):
         self._graph.must_be_read.append((fresh,))
         self._graph.tables[name] = Table(
             "dedup",
-            Window,
+            bytes,
             lambda wiring, cell: Dedup(name, wiring.turn, cell, id, window_ms, wiring.inlet(fresh)),
         )
         self._read(lambda wiring: wiring.step(name).take)

@@ -38,7 +38,7 @@ def side_key(prefix: bytes, key: str, suffix: bytes) -> bytes:
 
 
 class Position(msgspec.Struct, frozen=True, array_like=True):
-    """How far an input partition is handled. The last record shows that it is still the same log."""
+    """How far an input partition is handled. Its last record identifies the log."""
 
     topic: str
     partition: int

@@ -1,48 +1,63 @@
-"""A list that only grows. Its end stays in the row and the rest is written once, in pages."""
+"""A list that only grows. Its end stays in the row and the rest is written once, in pages.
 
-import msgspec
+The part in the row is one bytes object, which costs the CPU's cache far less than a list of them:
+a head (how many pages there are, and their size), then each item behind its length.
+"""
+
+import struct
 
 from ingather.tables.layout import side_key
 from ingather.tables.state import State
 
+MAX_BYTES = 64 << 20
+
 _PAGE_BYTES = 4096
-_ITEM_OVERHEAD_BYTES = 16  # also bounds how many tiny items a row holds
+_HEAD = struct.Struct(">II")
+_NO_PAGES = _HEAD.pack(0, 0)
 
 
-class PagedList(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    size_bytes: int = 0
-    pages: int = 0
-    tail: tuple[bytes, ...] = ()
-
-
-EMPTY = PagedList()
+class ListFull(Exception):
+    pass
 
 
 class Pages:
-    """The pages of one such list for each routing key."""
+    """One such list for each routing key. An empty list is b""."""
 
     def __init__(self, state: State, prefix: bytes) -> None:
         self._state, self._prefix = state, prefix
 
-    def append(self, key: str, items: PagedList, item: bytes) -> PagedList:
-        size_bytes = items.size_bytes + len(item) + _ITEM_OVERHEAD_BYTES
-        tail = items.tail + (item,)  # noqa: RUF005 (unpacking builds a list first)
-        if size_bytes // _PAGE_BYTES == items.size_bytes // _PAGE_BYTES:
-            return PagedList(size_bytes, items.pages, tail)
-        self._state.put(self._page_key(key, items.pages), msgspec.msgpack.encode(tail))
-        return PagedList(size_bytes, items.pages + 1)
+    def append(self, key: str, items: bytes, item: bytes) -> bytes:
+        items = b"".join((items or _NO_PAGES, len(item).to_bytes(4), item))
+        if len(items) < _PAGE_BYTES:
+            return items
+        pages, size_bytes = _HEAD.unpack_from(items)
+        if size_bytes + len(items) > MAX_BYTES:
+            raise ListFull(f"a group can store {MAX_BYTES >> 20} MiB")
+        self._state.put(self._page_key(key, pages), items[_HEAD.size :])
+        return _HEAD.pack(pages + 1, size_bytes + len(items))
 
-    def read(self, key: str, items: PagedList) -> list[bytes]:
-        found: list[bytes] = []
-        for number in range(items.pages):
-            page = self._state.entries.get(self._page_key(key, number))
+    def read(self, key: str, items: bytes) -> list[bytes]:
+        found = []
+        for page in [
+            *map(self._state.entries.get, self._page_keys(key, items)),
+            items[_HEAD.size :],
+        ]:
             assert page is not None, "a row and its pages commit together"
-            found += msgspec.msgpack.decode(page)
-        return [*found, *items.tail]
+            end = 0
+            while end < len(page):
+                start = end + 4
+                end = start + int.from_bytes(page[end:start])
+                found.append(page[start:end])
+        return found
 
-    def delete(self, key: str, items: PagedList) -> None:
-        for number in range(items.pages):
-            self._state.put(self._page_key(key, number), None)
+    def delete(self, key: str, items: bytes) -> None:
+        if items and not items.startswith(_NO_PAGES):
+            for page_key in self._page_keys(key, items):
+                self._state.put(page_key, None)
+
+    def _page_keys(self, key: str, items: bytes) -> list[bytes]:
+        pages, _ = _HEAD.unpack_from(items or _NO_PAGES)
+        return [self._page_key(key, number) for number in range(pages)]
 
     def _page_key(self, key: str, number: int) -> bytes:
         return side_key(self._prefix, key, number.to_bytes(4))

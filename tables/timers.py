@@ -48,7 +48,7 @@ class Timers:
     def flush(self) -> None:
         self.pending.sort(key=itemgetter(0))
         for _, timers in groupby(self.pending, lambda timer: timer[0] // _PACK_SPAN_MS):
-            while pack := list(islice(timers, _PACK_SIZE)):  # noqa: B031
+            while pack := list(islice(timers, _PACK_SIZE)):
                 self.serial += 1
                 key = _start(pack[0][0]) + self.serial.to_bytes(8)
                 self._entries.pending[key] = msgspec.msgpack.encode(pack)

@@ -1,45 +1,67 @@
 """A set for each routing key, whose members leave it after a window of time.
 
 Expiry is judged by comparing a stored time with the record's. Sweeping only frees the space.
-"""
 
-import msgspec
+The members in a row are one bytes object, which costs the CPU's cache far less than a dict. Each is
+0xFF, its text, 0xFE and its expiry in decimal; UTF-8 has neither byte. Once that is full, members
+get entries of their own, so a busy key's cost stays flat, and one last member, 0xFD, says
+when the last of those expires.
+"""
 
 from ingather.tables.layout import side_key
 from ingather.tables.state import State
 
-Window = dict[str | None, int]
-"""When each member in the row expires. Under None, when the last one outside it does."""
-
-_IN_ROW = 16  # past this, members get entries of their own, so a busy key's cost stays flat
+_IN_ROW_BYTES = 768
+_OUTSIDE = b"\xff\xfd\xfe"
 
 
 class WindowedSets:
     def __init__(self, state: State, prefix: bytes, window_ms: int) -> None:
         self._state, self._prefix, self._window_ms = state, prefix, window_ms
 
-    def add(self, key: str, window: Window | None, member: str, time_ms: int) -> Window | None:
+    def add(self, key: str, window: bytes | None, member: str, time_ms: int) -> bytes | None:
         """The window with this member in it, or None if it is there already."""
-        expires_ms = time_ms + self._window_ms
+        label, expires_ms = b"\xff%b\xfe" % member.encode(), time_ms + self._window_ms
         if window is None:
-            return {member: expires_ms}
-        if member in window and window[member] > time_ms:
+            return b"%b%d" % (label, expires_ms)
+        if window.find(label) >= 0 and _expiry(window.rpartition(label)[2]) > time_ms:
             return None
-        if len(window) < _IN_ROW and None not in window:
-            window = window.copy()
-            window[member] = expires_ms
-            return window
+        if len(window) < _IN_ROW_BYTES:
+            return b"%b%b%d" % (window, label, expires_ms)
         entry = side_key(self._prefix, key, member.encode())
-        stored = self._state.entries.get(entry)
-        if stored is not None and msgspec.msgpack.decode(stored) > time_ms:
+        if int(self._state.entries.get(entry) or 0) > time_ms:
             return None
-        self._state.put(entry, msgspec.msgpack.encode(expires_ms))
+        self._state.put(entry, b"%d" % expires_ms)
         self._state.timers.pending.append((expires_ms, entry))
-        return window | {None: max(expires_ms, window.get(None, 0))}
+        inside, _, outside_ms = window.partition(_OUTSIDE)
+        return b"%b%b%d" % (inside, _OUTSIDE, max(expires_ms, int(outside_ms or 0)))
+
+
+def last_expiry(window: bytes) -> int:
+    """Of the member added last, which is not the latest if timestamps were out of order."""
+    return int(window.rpartition(b"\xfe")[2])
+
+
+def unexpired(window: bytes, clock_ms: int) -> bytes | None:
+    """What is left of a window whose last member has expired."""
+    members = (b"\xff" + part for part in window.split(b"\xff")[1:])
+    return b"".join(part for part in members if last_expiry(part) > clock_ms) or None
+
+
+def listed(window: bytes) -> tuple[list[str], bool]:
+    """The members in the row, and whether there are more outside it."""
+    inside, outside, _ = window.partition(_OUTSIDE)
+    return [part.partition(b"\xfe")[0].decode() for part in inside.split(b"\xff")[1:]], bool(
+        outside
+    )
 
 
 def sweep(state: State, entry: bytes, clock_ms: int) -> None:
     """Delete a member's own entry, unless it has been renewed since its timer was set."""
     stored = state.entries.get(entry)
-    if stored is not None and msgspec.msgpack.decode(stored) <= clock_ms:
+    if stored is not None and int(stored) <= clock_ms:
         state.entries.pending[entry] = None
+
+
+def _expiry(rest: bytes) -> int:
+    return int(rest.partition(b"\xff")[0])

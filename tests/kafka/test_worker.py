@@ -1,0 +1,116 @@
+"""A flow inside a Faust app."""
+
+import base64
+import json
+
+import pytest
+
+from tests.kafka.rig import each, events, eventually
+
+
+def test_faust_lists_the_flow_and_a_plain_agent_runs_beside_it(rig):
+    rig.create("in", "end", partitions=8)
+    rig.create("questions", "answers", partitions=8)
+    worker = rig.worker("count", plain_agent=1)
+    assert {row["name"] for row in json.loads(worker.command("--json", "tables"))} == {
+        "total",
+        "asked",
+    }
+    agents = {row["name"]: row["topic"] for row in json.loads(worker.command("--json", "agents"))}
+    assert agents["@flow"] == f"{rig.name('in')}, {rig.name('end')}"
+    rig.send("in", events(3, keys=1))
+    rig.handled()
+    rig.send("questions", [{"key": "k0"}, {"key": "k0"}])
+    assert [(a["asked"], a["state"]["count"]) for a in rig.expect("answers", 2)] == [(1, 3), (2, 3)]
+
+
+def test_any_worker_serves_any_key_but_only_on_loopback(rig):
+    rig.create("in", "end")
+    workers = [rig.worker("count", name) for name in "ab"]
+    for worker in workers:
+        worker.running(2)
+    rig.send("in", events(40, keys=20))
+    rig.handled()
+    for worker in workers:
+        assert {key: worker.get("total", key)[1]["count"] for key in each(20, 0)} == each(20, 2)
+        assert worker.get("total", "nobody")[0] == 404
+        assert worker.get("total", "k0", host="example.org")[0] == 403
+
+
+def test_an_input_is_picked_up_when_it_appears(rig):
+    worker = rig.worker("count").running(8)
+    assert f"waits for the topic {rig.name('in')}" in worker.log
+    assert not rig.size("in")
+    rig.create("in", "end", partitions=8)
+    rig.send("in", events(100, keys=10))
+    assert rig.totals(10) == each(10, 10)
+
+
+def test_a_worker_that_may_not_create_topics_lists_them(rig):
+    rig.create("in")
+    worker = rig.worker("copy", settings='{"topic_allow_declare": false}')
+    log = worker.halted()
+    assert (
+        f"--topic {rig.name('flow-changelog')} --partitions 4 --config cleanup.policy=compact"
+        in log
+    )
+    rig.create("out", "flow-assignment", "flow-dead-letters", "__assignor-__leader")
+    rig.create("flow-changelog", config={"cleanup.policy": "compact"})
+    worker.start()
+    rig.send("in", events(5, keys=5))
+    rig.expect("out", 5)
+
+
+def test_start_latest_skips_history_only_once(rig):
+    rig.create("in", "end")
+    rig.send("in", events(100, keys=10))
+    worker = rig.worker("count", start="latest")
+    rig.handled()
+    worker.stop()
+    rig.send("in", events(20, keys=10))
+    worker.start()
+    assert rig.totals(10) == each(10, 2)
+
+
+def test_a_record_on_the_wrong_partition_stops_the_worker(rig):
+    rig.create("in", "end")
+    rig.send("in", events(20, keys=20), partitioner="consistent_random")
+    assert "partitioner=murmur2_random" in rig.worker("count").halted()
+
+
+@pytest.mark.parametrize("compression", ["gzip", "snappy", "lz4", "zstd"])
+def test_bad_records_among_good_ones_in_compressed_batches(rig, compression):
+    rig.create("in", partitions=1)
+    bad = [b"\xff", b'{"key":', b"[]", b'{"key": 1}', None, b"", b"x" * 900_000]
+    mixed = [record for n, value in enumerate(bad) for record in ({"key": "k", "n": n}, value)]
+    rig.send("in", mixed, **{"compression.type": compression})
+    rig.worker("copy")
+    assert [event["n"] for event in rig.expect("out", 7)] == list(range(7))
+    letters = rig.expect("flow-dead-letters", 7)
+    assert [letter["origin"]["offset"] for letter in letters] == list(range(1, 14, 2))
+    values = [letter["value"] and base64.urlsafe_b64decode(letter["value"]) for letter in letters]
+    assert [value or None for value in values[:-1]] == [value or None for value in bad[:-1]]
+    assert letters[-1]["truncated"]
+
+
+def test_an_output_too_large_for_its_topic_fails_only_its_record(rig):
+    rig.create("in", partitions=1)
+    rig.create("out", config={"max.message.bytes": "2000"})
+    sizes = range(1700, 2100)
+    rig.send("in", [{"key": "k", "n": size, "padding": "x" * size} for size in sizes])
+    rig.worker("copy")
+    rig.handled()
+    fitted = eventually(lambda: len(rig.records("out")), "the outputs")
+    assert 100 < fitted < 300
+    assert "max.message.bytes" in rig.expect("flow-dead-letters", len(sizes) - fitted)[0]["error"]
+
+
+def test_a_large_group_survives_a_lost_disk_and_its_oversize_result_loses_nothing(rig):
+    rig.create("in", partitions=1)
+    rig.send("in", [{"key": "k", "n": n, "padding": "x" * 1000} for n in range(3000)])
+    worker = rig.worker("collect", timeout_s=15)
+    rig.handled()
+    worker.stop().wipe().start()
+    letters = rig.expect("flow-dead-letters", 3000)
+    members = [json.loads(base64.urlsafe_b64decode(letter["value"])) for letter in letters]
+    assert [member["n"] for member in members] == list(range(3000))

@@ -1,0 +1,56 @@
+from datetime import timedelta
+from decimal import Decimal
+
+from examples import auction, audit, loans, market
+from ingather.testing import Simulation
+
+
+def test_auction():
+    def bid(id, price):
+        return auction.Bid(id=id, auction="bolts", vendor=id, price=price)
+
+    sim = Simulation(auction.flow)
+    sim.send(auction.BIDS, bid("a", 5), bid("a", 5), bid("b", 3), bid("c", 3), bid("d", 1))
+    assert sim.take(auction.WINNERS) == [bid("b", 3)]
+    assert [late.value for late in sim.take(auction.LATE_BIDS)] == [bid("d", 1)]
+
+
+def test_loan_broker():
+    def quote(loan, bank, rate):
+        return loans.Quote(loan=loan, bank=bank, rate=rate)
+
+    sim = Simulation(loans.flow)
+    sim.send(loans.LOANS, *(loans.Loan(id=id, banks=["a", "b", "c"], good_rate=2) for id in "XYZ"))
+    assert len(sim.take(loans.ASKS)) == 9
+    sim.send(loans.QUOTES, quote("X", "a", 4.1), quote("X", "b", 3.5), quote("Y", "c", 1.9))
+    sim.advance(timedelta(seconds=29))
+    assert sim.take(loans.OFFERS) == [quote("Y", "c", 1.9)]
+    sim.crash()
+    sim.advance(timedelta(seconds=1))
+    assert sim.take(loans.OFFERS) == [quote("X", "b", 3.5)]
+    assert [(i.key, i.missing) for i in sim.take(loans.NO_OFFER)] == [("Z", ["a", "b", "c"])]
+
+
+def test_missing_message_detector():
+    sim = Simulation(audit.flow)
+    sim.send(audit.PROCESSED, audit.Processed(id="1", result="ok"))
+    sim.send(audit.SENT, audit.Sent(id="1"), audit.Sent(id="2"), audit.Sent(id="2"))
+    sim.advance(timedelta(seconds=30))
+    assert sim.take(audit.CHECKED) == [audit.Processed(id="1", result="ok")]
+    assert sim.take(audit.LOST) == [audit.Lost(id="2", missing=["Processed"])]
+
+
+def test_market_close():
+    def trade(symbol, shares):
+        return market.Trade(symbol=symbol, shares=shares, price=Decimal("0.10"))
+
+    sim = Simulation(market.flow)
+    for _ in ("Monday", "Tuesday"):
+        sim.send(market.TRADES, trade("A", 1), trade("B", 5), trade("A", 2))
+        sim.advance(timedelta(hours=7))
+        sim.send(market.BELLS, market.Bell(market="main"))
+        sim.send(market.TRADES, trade("A", 100))
+        turnover = {day.symbol: day.turnover for day in sim.take(market.SUMMARIES)}
+        assert turnover == {"A": Decimal("0.30"), "B": Decimal("0.50")}
+        assert [letter.reason for letter in sim.dead_letters()] == ["late"]
+        sim.advance(timedelta(hours=17))

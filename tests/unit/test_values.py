@@ -1,0 +1,71 @@
+import dataclasses
+import os
+import pickle
+import subprocess
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pytest
+from pydantic import BaseModel, HttpUrl, create_model
+
+from ingather import Late
+from ingather.tables import values
+
+
+class Page(BaseModel):
+    url: HttpUrl
+    seen: datetime
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Point:
+    x: int
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        10**30,
+        {(1, "a"): {Decimal("1.10")}},
+        Counter("aab"),
+        defaultdict(list, a=[UUID(int=1)]),
+        [datetime(2030, 1, 1, tzinfo=zone) for zone in (UTC, ZoneInfo("Europe/Oslo"))],
+        Page(url="https://example.org", seen="2030-01-01T00:00+02:00"),
+        Late[int](key="k", value=1, reason="closed"),
+        Point(1),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_value_comes_back_exactly(value):
+    assert repr(values.load(values.dump(value))) == repr(value)
+
+
+def test_a_model_gains_new_fields_that_have_defaults():
+    def define(**fields):
+        return create_model("Total", n=int, **fields)
+
+    data = values.dump(define()(n=1))
+    values.dump(define(unit=(str, "kg")))
+    assert values.load(data).model_dump() == {"n": 1, "unit": "kg"}
+    values.dump(define(unit=str))
+    with pytest.raises(pickle.UnpicklingError, match="no default"):
+        values.load(data)
+
+
+@pytest.mark.parametrize("value", [len, lambda: 0, subprocess.Popen, object()])
+def test_only_data_is_stored(value):
+    with pytest.raises(TypeError, match="cannot be stored"):
+        values.dump(value)
+
+
+@pytest.mark.parametrize("call", [(os.getpid, ()), (values._class, ("subprocess", "Popen"))])
+def test_stored_bytes_can_name_only_data(call):
+    class Crafted:
+        def __reduce__(self):
+            return call
+
+    with pytest.raises(pickle.UnpicklingError, match="not a data class"):
+        values.load(pickle.dumps(Crafted()))
