@@ -1,36 +1,24 @@
 """The way on after Kafka has lost a flow's state or input, taken only when an operator asks."""
 
-import asyncio
 import uuid
-from collections.abc import Callable, Iterator
 
 import faust
 
+from ingather.agents.offline import Say, hold
 from ingather.agents.restore import ChangelogLost, InputLost, now_ms, replay, restore, verify
 from ingather.agents.site import Site
 from ingather.agents.writer import Writer
+from ingather.streams.engine import Commit
 from ingather.streams.flow import Flow
 from ingather.tables.layout import BIRTH, CHECKPOINT, Checkpoint, Position
 from ingather.tables.store import Store
 
-_TIMEOUT_S = 900  # a broker's default limit; a whole store may be written in one transaction
-
-Say = Callable[[str], None]
-
 
 async def mend(app: faust.App, flow: Flow, say: Say) -> None:
     async with Site(app, flow).open() as site:
-        fetching = asyncio.create_task(site.fetcher.run())
-        try:
-            for partition in range(site.partitions):
-                store = Store(site.folder / str(partition))
-                try:
-                    async with Writer(site, partition, _TIMEOUT_S).open() as writer:
-                        await _mend(site, partition, store, writer, say)
-                finally:
-                    store.close()
-        finally:
-            fetching.cancel()
+        for partition in range(site.partitions):
+            async with hold(site, partition) as (store, writer):
+                await _mend(site, partition, store, writer, say)
     say(f"{flow.name} can be started.")
 
 
@@ -51,11 +39,11 @@ async def _mend(site: Site, partition: int, store: Store, writer: Writer, say: S
             say(f"{position.topic} partition {position.partition} goes on from its first record.")
     if kept_positions != checkpoint.positions:
         checkpoint.positions = kept_positions
-        await writer.commit([], [(CHECKPOINT, checkpoint.encode())])
+        await writer.commit(Commit(changes={CHECKPOINT: checkpoint.encode()}))
 
 
 async def _rewrite_changelog(site: Site, partition: int, store: Store, writer: Writer) -> bool:
-    changelog = site.names.changelog, partition
+    changelog = site.changelog, partition
     first, end = await site.cluster.span(changelog)
     if 0 < first <= store.offset + 1 <= end:  # what is left carries on from the store
         await replay(site, changelog, store, max(first, store.offset), end)
@@ -63,7 +51,7 @@ async def _rewrite_changelog(site: Site, partition: int, store: Store, writer: W
     own = {(position.topic, position.partition): position for position in checkpoint.positions}
     copied = await site.cluster.group_offsets(site.names.group)
     handled = [
-        Position(*input, copied[input]) for input in site.inputs(partition) if input in copied
+        Position(*input, copied[input][0]) for input in site.inputs(partition) if input in copied
     ]
     is_current = bool(own) and all(
         own[at.topic, at.partition].offset >= at.offset
@@ -72,16 +60,8 @@ async def _rewrite_changelog(site: Site, partition: int, store: Store, writer: W
     )
     if not is_current:
         store.clear()
-        checkpoint = Checkpoint(positions=handled)
+        checkpoint = Checkpoint(positions=handled, partitioner=checkpoint.partitioner)
     checkpoint.written_ms = now_ms()
     store.apply([(BIRTH, uuid.uuid4().bytes), (CHECKPOINT, checkpoint.encode())], store.offset)
-    store.apply([], await writer.commit([], _entries(store)))
+    store.apply([], await writer.commit(Commit(), store.items()))  # the birth record sorts first
     return is_current
-
-
-def _entries(store: Store) -> Iterator[tuple[bytes, bytes]]:
-    """In order of key, which puts the birth record first."""
-    cursor = b""
-    while entries := store.scan(b"", cursor, 1000):
-        yield from entries
-        cursor = entries[-1][0] + b"\0"

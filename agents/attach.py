@@ -1,44 +1,54 @@
 """Hooks a flow into a Faust app."""
 
+import contextlib
 import gc
+import math
+import os
 import resource
-import weakref
+import sys
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import faust
+from faust.assignor.partition_assignor import PartitionAssignor
 from faust.cli.base import AppCommand
 
 from ingather.agents.accept_loss import mend
+from ingather.agents.assignor import Assignor
+from ingather.agents.offline import Say
+from ingather.agents.resize import move
 from ingather.agents.runtime import Runtime
 from ingather.agents.table import StepTable, loopback_only
 from ingather.streams.errors import FlowError
 from ingather.streams.flow import Flow
+from ingather.tables.errors import Halt
 
-_OFFSETS_EVERY_S = 5.0
+_HOUSEKEEPING_S = 5.0
 # A dead worker's partitions wait for its session to time out, and Faust's default is a minute.
 _QUICKER = {"broker_session_timeout": 10.0, "broker_heartbeat_interval": 1.0}
 _GC_THRESHOLD = 100_000
 _WANTED_DESCRIPTORS = 65_536
 
-_flows: weakref.WeakKeyDictionary[faust.App, list[Flow]] = weakref.WeakKeyDictionary()
-
 
 def attach(app: faust.App, flow: Flow) -> Runtime:
-    """Run the flow in this app's workers: `faust -A <app> worker`."""
+    """Run the flow in this app's workers: `faust -A <app> worker`.
+
+    INGATHER_WEIGHT in a worker's environment scales its share of the partitions.
+    """
     if not isinstance(app, faust.App) or not isinstance(flow, Flow):
         raise FlowError("Call attach(app, flow), with a faust.App and a Flow.")
-    tables = {name: f"{table.kind} in {flow.name}" for name, table in flow.graph.seal().items()}
+    tables = {
+        name: f"{table.kind} in {flow.name}" for name, table in flow.graph.seal().steps.items()
+    }
     # Faust assigns partitions for tables, so even a flow with no state needs one.
     tables = tables or {flow.name: f"the partitions of {flow.name}, which has no state"}
-    if any(other.name == flow.name for other in _flows.get(app, ())):
+    assignor = app.assignor if isinstance(app.assignor, Assignor) else _prepare(app)
+    runtime = Runtime(app, flow)
+    if runtime.names.assignment in assignor.runtimes:
         raise FlowError(f"This app already runs a flow named {flow.name!r}.")
     for name in tables.keys() & app.tables.keys():
         raise FlowError(f"This app already has a table named {name!r}. Give the step another name.")
-    if app not in _flows:
-        _prepare(app, _flows.setdefault(app, []))
-    _flows[app].append(flow)
-
-    runtime = Runtime(app, flow)
+    assignor.runtimes[runtime.names.assignment] = runtime
     for name, help in tables.items():
         app.tables.add(StepTable(runtime, name, help))
 
@@ -54,25 +64,29 @@ def attach(app: faust.App, flow: Flow) -> Runtime:
         await runtime.work()
 
     async def on_assigned(*_: object, **__: object) -> None:
-        actives = app.assignor.assigned_actives()
-        await runtime.assign(
-            {tp.partition for tp in actives if tp.topic == runtime.names.assignment}
+        actives, standbys = (
+            {tp.partition for tp in role if tp.topic == runtime.names.assignment}
+            for role in (assignor.assigned_actives(), assignor.assigned_standbys())
         )
+        await runtime.assign(actives, standbys)
 
     async def on_shutdown(*_: object, **__: object) -> None:
         await runtime.stop()
 
-    async def copy_offsets(*_: object) -> None:
-        await runtime.copy_offsets()
+    async def keep_house(*_: object) -> None:
+        await runtime.keep_house()
 
     app.on_partitions_assigned.connect(on_assigned)
     app.on_before_shutdown.connect(on_shutdown)
-    app.timer(_OFFSETS_EVERY_S, name=f"{flow.name}-offsets")(copy_offsets)
+    app.timer(_HOUSEKEEPING_S, name=f"{flow.name}-housekeeping")(keep_house)
     return runtime
 
 
-def _prepare(app: faust.App, flows: list[Flow]) -> None:
+def _prepare(app: faust.App) -> Assignor:
     """What an app needs once, however many flows it runs."""
+    if type(app.assignor) is not PartitionAssignor:
+        raise FlowError("ingather brings its own assignor. Remove the PartitionAssignor setting.")
+    assignor = app.assignor = Assignor(app, _weight())
     for name, value in _QUICKER.items():
         setting = app.conf.SETTINGS[name]
         if setting.on_get(app.conf) == setting.default:  # reading it plainly would freeze it
@@ -87,8 +101,31 @@ def _prepare(app: faust.App, flows: list[Flow]) -> None:
     @app.command()
     async def accept_loss(self: AppCommand) -> None:
         """Let flows go on after Kafka has lost state or input. Stop every worker first."""
-        for flow in flows:
-            await mend(app, flow, self.say)
+        await offline(mend, self)
+
+    @app.command()
+    async def resize(self: AppCommand) -> None:
+        """Move state to the partition count that each flow asks for. Stop every worker first."""
+        await offline(move, self)
+
+    async def offline(
+        job: Callable[[faust.App, Flow, Say], Awaitable[None]], command: AppCommand
+    ) -> None:
+        try:
+            for runtime in assignor.runtimes.values():
+                await job(app, runtime.flow, command.say)
+        except Halt as error:
+            sys.exit(str(error))
+
+    return assignor
+
+
+def _weight() -> float:
+    text = os.environ.get("INGATHER_WEIGHT") or "1"
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise FlowError(f"INGATHER_WEIGHT is {text!r}. Give a positive number, such as 2.")
 
 
 async def _tune_process(*_: object, **__: object) -> None:

@@ -2,25 +2,26 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
-import faust
 from aiokafka import errors as kafka
 from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.client import AIOKafkaClient, ConnectionGroup, CoordinationType
 from aiokafka.protocol.admin import (
     CreateTopicsRequest,
+    DeleteRecordsRequest,
+    DeleteTopicsRequest,
     DescribeConfigsRequest,
 )
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
+from faust.types import AppT
 
 from ingather.agents.errors import PASSING, check
 
-V = TypeVar("V")
 Partition = tuple[str, int]
 
 REQUEST_TIMEOUT_MS = 10_000
@@ -28,7 +29,7 @@ FIRST, HIGH_WATERMARK = -2, -1
 _READ_UNCOMMITTED = 0  # under which the latest offset is the high watermark
 
 
-def connection_settings(app: faust.App) -> dict[str, Any]:
+def connection_settings(app: AppT) -> dict[str, Any]:
     conf = app.conf
     return {
         "bootstrap_servers": server_list(conf.broker, 9092),
@@ -38,7 +39,7 @@ def connection_settings(app: faust.App) -> dict[str, Any]:
     }
 
 
-def by_topic(items: Iterable[tuple[Partition, tuple[V, ...]]]) -> list[tuple[str, list[Any]]]:
+def by_topic(items: Iterable[tuple[Partition, tuple[object, ...]]]) -> list[tuple[str, list[Any]]]:
     """The nesting that Kafka's requests use."""
     topics = defaultdict(list)
     for (topic, partition), fields in items:
@@ -50,13 +51,26 @@ class Cluster:
     def __init__(self, settings: Mapping[str, Any], topics: Iterable[str]) -> None:
         self.settings = settings
         self.client = AIOKafkaClient(**settings)
-        self._topics = sorted(topics)
+        self.topics = set(topics)
         self.sizes: dict[str, int] = {}
         """How many partitions each of the topics had at the last refresh, if it existed."""
         self.leaders: dict[Partition, int] = {}
 
+    async def aclose(self) -> None:
+        await self.client.close()
+
+    async def wait_until(self, condition: Callable[[], bool]) -> None:
+        """For a change to topics, which brokers hear of a little after it is made."""
+        async with asyncio.timeout(REQUEST_TIMEOUT_MS / 1000):
+            await self.refresh()
+            while not condition():
+                await asyncio.sleep(0.05)
+                await self.refresh()
+
     async def refresh(self) -> None:
-        response = await self._ask(MetadataRequest(self._topics, allow_auto_topic_creation=False))
+        response = await self._ask(
+            MetadataRequest(sorted(self.topics), allow_auto_topic_creation=False)
+        )
         if not response.brokers:
             raise kafka.BrokerNotAvailableError
         sizes: dict[str, int] = {}
@@ -72,13 +86,10 @@ class Cluster:
 
     async def offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
         """Leaves out the partitions that have no leader to answer for them."""
-        asked: defaultdict[int, list[tuple[Partition, tuple[int]]]] = defaultdict(list)
-        for partition in partitions:
-            if partition in self.leaders:
-                asked[self.leaders[partition]].append((partition, (which,)))
+        asked = self._by_leader(dict.fromkeys(partitions, which))
 
         async def ask(node: int) -> list[Any]:
-            request = OffsetRequest(-1, _READ_UNCOMMITTED, by_topic(asked[node]))
+            request = OffsetRequest(-1, _READ_UNCOMMITTED, asked[node])
             try:
                 return list((await self._ask(request, node)).topics)
             except PASSING:
@@ -124,22 +135,47 @@ class Cluster:
             check(code, topic)
         return str(message or kafka.for_code(code).__name__)
 
-    async def group_offsets(self, group: str) -> dict[Partition, int]:
+    async def delete(self, topics: list[str]) -> None:
+        self.topics.update(topics)
+        response = await self._ask(DeleteTopicsRequest(topics, REQUEST_TIMEOUT_MS))
+        for topic, code in response.topic_error_codes:
+            if code != kafka.UnknownTopicOrPartitionError.errno:
+                check(code, topic)
+        await self.wait_until(lambda: self.sizes.keys().isdisjoint(topics))
+
+    async def delete_before(self, offsets: Mapping[Partition, int]) -> None:
+        for node, topics in self._by_leader(offsets).items():
+            response = await self._ask(DeleteRecordsRequest(topics, REQUEST_TIMEOUT_MS), node)
+            for topic, answers, *_ in response.topics:
+                for _, _, code, *_ in answers:
+                    check(code, topic)
+
+    async def group_offsets(self, group: str) -> dict[Partition, tuple[int, str]]:
+        """Each with its metadata."""
         response = await self._ask(OffsetFetchRequest(group, None), await self._coordinator(group))
         check(response.error_code, group)
         return {
-            (topic, partition): offset
+            (topic, partition): (offset, metadata)
             for topic, answers in response.topics
-            for partition, offset, *_ in answers
+            for partition, offset, metadata, _ in answers
             if offset >= 0
         }
 
-    async def commit_offsets(self, group: str, offsets: Mapping[Partition, int]) -> None:
-        topics = by_topic((partition, (offset, "")) for partition, offset in offsets.items())
+    async def commit_offsets(
+        self, group: str, offsets: Mapping[Partition, tuple[int, str]]
+    ) -> None:
+        topics = by_topic(offsets.items())
         request = OffsetCommitRequest(group, -1, "", -1, topics)  # from outside any membership
         for topic, answers in (await self._ask(request, await self._coordinator(group))).topics:
             for _, code in answers:
                 check(code, topic)
+
+    def _by_leader(self, values: Mapping[Partition, int]) -> dict[int, list[tuple[str, list[Any]]]]:
+        led = defaultdict(list)
+        for partition, value in values.items():
+            if partition in self.leaders:
+                led[self.leaders[partition]].append((partition, (value,)))
+        return {node: by_topic(items) for node, items in led.items()}
 
     async def _coordinator(self, group: str) -> int:
         return int(await self.client.coordinator_lookup(CoordinationType.GROUP, group))

@@ -35,8 +35,8 @@ _RETRY_S = 0.25
 class Cursor(Backlog):
     """A backlog that the fetcher keeps filled."""
 
-    def __init__(self, start: Position, notify: Callable[[], None]) -> None:
-        super().__init__(start)
+    def __init__(self, start: Position, notify: Callable[[], None], weight: int) -> None:
+        super().__init__(start, weight)
         self.notify = notify
         self.fetched = start.offset
         self.error: Exception | None = None
@@ -91,10 +91,19 @@ class Fetcher:
         self._cursors: set[Cursor] = set()
         self._in_flight: dict[int, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
+        self._dispatching: asyncio.Task[None] | None = None
+
+    async def aclose(self) -> None:
+        if self._dispatching:
+            self._dispatching.cancel()
+            await asyncio.wait([self._dispatching])
 
     @contextlib.contextmanager
-    def open(self, start: Position, notify: Callable[[], None]) -> Iterator[Cursor]:
-        cursor = Cursor(start, notify)
+    def open(
+        self, start: Position, notify: Callable[[], None], weight: int = 1
+    ) -> Iterator[Cursor]:
+        self._dispatching = self._dispatching or asyncio.create_task(self._dispatch())
+        cursor = Cursor(start, notify, weight)
         self._cursors.add(cursor)
         self._changed.set()
         try:
@@ -119,7 +128,7 @@ class Fetcher:
                     await arrived.wait()
                     arrived.clear()
 
-    async def run(self) -> None:
+    async def _dispatch(self) -> None:
         async with asyncio.TaskGroup() as requests:
             while True:
                 self._changed.clear()
@@ -155,6 +164,9 @@ class Fetcher:
         except PASSING as error:
             log.info("A fetch from broker %d failed: %r", node, error)
             await asyncio.sleep(_RETRY_S)
+        except Exception as error:
+            for cursor in wanted.values():
+                cursor.fail(error)
         finally:
             del self._in_flight[node]
             self._changed.set()

@@ -38,7 +38,7 @@ def now_ms() -> int:
 
 async def restore(site: Site, partition: int, store: Store) -> None:
     """The partition must be fenced first. The store is left empty if the flow has never run."""
-    changelog = site.names.changelog, partition
+    changelog = site.changelog, partition
     if changelog[0] not in site.cluster.sizes:
         raise ChangelogLost(changelog, "the topic was deleted")
     first, end = await site.cluster.span(changelog)
@@ -50,7 +50,7 @@ async def restore(site: Site, partition: int, store: Store) -> None:
         # Group offsets outlive a changelog that was re-created, even if the disk is lost too.
         handled = await site.cluster.group_offsets(site.names.group)
         own = [input for input in site.inputs(partition) if input[1] % site.partitions == partition]
-        if store.offset or any(handled.get(input) for input in own):
+        if store.offset or any(handled[input][0] for input in own if input in handled):
             raise ChangelogLost(changelog, "the flow has run before, but the topic is empty")
         return
     if store.offset and (store.get(BIRTH) != birth.value or _missed_deletions(site, store, end)):
@@ -91,15 +91,21 @@ async def verify(site: Site, position: Position) -> None:
             raise InputLost(position, "now holds other records: it was re-created")
 
 
-async def starting_position(site: Site, input: Partition, checkpoint: Checkpoint) -> Position:
-    for position in checkpoint.positions:
-        if (position.topic, position.partition) == input:
-            return position
-    first, end = await site.cluster.span(input)
-    # Partitions that appear once the flow knows of a topic hold no history to skip.
-    is_new = input[0] not in checkpoint.topics
-    skips = is_new and site.flow.graph.sources[input[0]].start == "latest"
-    return Position(*input, end if skips else first)
+async def starting_positions(site: Site, partition: int, checkpoint: Checkpoint) -> list[Position]:
+    """Where a task goes on in each of its inputs."""
+    sources = site.flow.graph.sources
+    known = {(position.topic, position.partition): position for position in checkpoint.positions}
+    for position in known.values():
+        if position.topic in sources or position.topic == site.route:
+            await verify(site, position)
+    for input in site.inputs(partition):
+        if input not in known:
+            first, end = await site.cluster.span(input)
+            # Partitions that appear once the flow knows of a topic hold no history to skip.
+            is_new = input[0] in sources and input[0] not in checkpoint.topics
+            skips = is_new and sources[input[0]].start == "latest"
+            known[input] = Position(*input, end if skips else first)
+    return [known[input] for input in site.inputs(partition) if input in known]
 
 
 def _missed_deletions(site: Site, store: Store, end: int) -> bool:

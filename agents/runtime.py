@@ -3,23 +3,38 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Collection
+from collections.abc import Callable, Collection, Coroutine
+from functools import partial
+from typing import Any, TypeVar
 
 import faust
+from faust.web.exceptions import ServiceUnavailable
 
+from ingather.agents.board import Board
 from ingather.agents.cluster import HIGH_WATERMARK
 from ingather.agents.errors import PASSING, Retake, halt_if_permanent
 from ingather.agents.restore import now_ms
+from ingather.agents.session import Session
 from ingather.agents.site import Names, Site
 from ingather.agents.task import Task
+from ingather.streams.engine import Engine
 from ingather.streams.flow import Flow
+from ingather.streams.keys import Key, as_text
+from ingather.streams.table import Table
 from ingather.tables.errors import Halt
 
 log = logging.getLogger(__name__)
 
+S = TypeVar("S")
+
 TICK_S = 0.2
 _SLICES_PER_TURN = 32  # staying with one task keeps its rows in the CPU's cache
 _DRAIN_S = 5
+_STALLED_MS = 60_000
+
+
+class NotHeld(ServiceUnavailable):
+    """The key belongs to another worker, or its partition is not ready. The web route says 503."""
 
 
 class Runtime:
@@ -29,7 +44,8 @@ class Runtime:
 
     def __init__(self, app: faust.App, flow: Flow) -> None:
         self.app, self.flow, self.names = app, flow, Names(app, flow)
-        self.tasks: dict[int, Task] = {}
+        self._tasks: dict[int, Task] = {}
+        self._actives: set[int] = set()
         self._jobs: dict[int, asyncio.Task[None]] = {}
         self._services: list[asyncio.Task[None]] = []
         self._resources = contextlib.AsyncExitStack()
@@ -37,35 +53,66 @@ class Runtime:
         self._someone_ready = asyncio.Event()
         self._stopping = False
 
-    @property
-    def dead_letters(self) -> str:
-        """The name of the flow's dead-letter topic."""
-        return self.names.dead_letters
+    async def get(self, table: Table[S, Any], key: Key) -> S | None:
+        """A table's committed state for a key, or None.
+
+        Waits while the key's partition is being restored. Raises NotHeld if another worker has it.
+        """
+        text = as_text(key, "key")
+        while True:
+            try:
+                step, stored = self.reader(text).look_up(table.name, text)
+                return None if stored is None else step.decode(stored)
+            except NotHeld:
+                is_settled = self._services and not self.app.rebalancing
+                if not self.app.in_worker or (is_settled and self.owner(text) not in self._actives):
+                    raise
+            await asyncio.sleep(0.05)
+
+    def owner(self, key: str) -> int:
+        if not self._services:
+            raise NotHeld("the flow has not started")
+        return self.site.placement(0).owner(key)
+
+    def reader(self, key: str) -> Engine:
+        task = self._tasks.get(self.owner(key))
+        if task is None or task.reader is None:
+            raise NotHeld("this worker does not hold that key now")
+        return task.reader
 
     async def start(self) -> None:
         if not self._services:
             self.site = await self._resources.enter_async_context(Site(self.app, self.flow).open())
-            self._services = [self._spawn(self.site.fetcher.run()), self._spawn(self._tick())]
+            self._board = Board(self.site)
+            self._services = [self._spawn(self._tick)]
 
-    async def assign(self, partitions: Collection[int]) -> None:
-        """Tasks that stay keep running, as fencing does not depend on the group."""
-        gone = [number for number in self.tasks if number not in partitions]
-        for number in gone:
-            del self.tasks[number]
-        await _cancel([self._jobs.pop(number) for number in gone])
-        for number in sorted(set(partitions) - self.tasks.keys()):
-            if not self._stopping:
-                task = self.tasks[number] = Task(self.site, number, self._wake, self.tasks.__len__)
-                self._jobs[number] = self._spawn(task.run())
+    async def assign(self, actives: Collection[int], standbys: Collection[int]) -> None:
+        """Tasks that keep their role keep running, as fencing does not depend on the group."""
+        wanted = set() if self._stopping else {*actives, *standbys}
+        was_running = bool(self._sessions())
+        changed = [
+            n for n in self._jobs if n not in wanted or (n in actives) != (n in self._actives)
+        ]
+        self._actives = set(actives)
+        await _cancel([self._jobs.pop(number) for number in changed])
+        for number in self._tasks.keys() - wanted:
+            self._tasks.pop(number).close()
+        for number in sorted(wanted - self._jobs.keys(), key=lambda n: n not in actives):
+            if number not in self._tasks:
+                self._tasks[number] = Task(
+                    self.site, number, self._wake, lambda: len(self._actives) or 1
+                )
+            task = self._tasks[number]
+            role = partial(task.own, was_running) if number in actives else task.stand_by
+            self._jobs[number] = self._spawn(role)
 
     async def stop(self) -> None:
         self._stopping = True
-        sessions = [task.session for task in self.tasks.values() if task.session]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_S):
-                await asyncio.gather(*(session.settle() for session in sessions))
-                await self.copy_offsets()
-        await self.assign([])
+                await asyncio.gather(*(session.settle() for session in self._sessions().values()))
+                await self.keep_house()
+        await self.assign([], [])
         await _cancel(self._services)
         await self._resources.aclose()
 
@@ -86,19 +133,30 @@ class Runtime:
             else:
                 self._wake(task)
 
-    async def copy_offsets(self) -> None:
-        """For lag tools. The positions that count are those in the checkpoints."""
+    async def keep_house(self) -> None:
+        """Copy offsets to a group for lag tools, and delete the route records before them."""
         offsets = {
             (position.topic, position.partition): position.offset
-            for task in self.tasks.values()
-            for position in (task.session.committed if task.session else ())
-            if position.partition % self.site.partitions == task.partition
+            for number, session in self._sessions().items()
+            for position in session.committed
+            if position.partition % self.site.partitions == number
+            and (position.topic, position.partition) in session.inputs
         }
+        if not offsets:
+            return
+        cluster, route = self.site.cluster, self.site.route
         try:
-            if offsets:
-                await self.site.cluster.commit_offsets(self.names.group, offsets)
+            await cluster.commit_offsets(
+                self.names.group, {at: (n, "") for at, n in offsets.items()}
+            )
+            await cluster.delete_before(
+                {at: n for at, n in offsets.items() if at[0] == route and n}
+            )
         except PASSING as error:
-            log.warning("Offsets for lag tools were not committed: %r", error)
+            log.warning("Copying offsets and trimming the route topic failed: %r", error)
+
+    def _sessions(self) -> dict[int, Session]:
+        return {number: task.session for number, task in self._tasks.items() if task.session}
 
     def _wake(self, task: Task) -> None:
         self._ready[task] = None
@@ -106,31 +164,41 @@ class Runtime:
 
     async def _tick(self) -> None:
         # Not a Faust timer, as those start only once all of the app's other tables have recovered.
+        least, moved_ms = self._board.least, now_ms()
         while True:
             await asyncio.sleep(TICK_S)
             try:
                 await self._mark_progress()
             except PASSING as error:
-                halt_if_permanent(error, "the flow's topics were being looked up")
-            for task in self.tasks.values():
+                halt_if_permanent(error, "the flow's clocks were being set")
+            for task in self._tasks.values():
                 task.wake()
+            if least != self._board.least or not (self._actives and self.flow.graph.steps):
+                least, moved_ms = self._board.least, now_ms()
+            elif now_ms() - moved_ms > _STALLED_MS:
+                log.warning(
+                    "Deadlines of %s wait for partition %d", self.flow.name, self._board.slowest
+                )
+                moved_ms = now_ms()
 
     async def _mark_progress(self) -> None:
-        sessions = {number: task.session for number, task in self.tasks.items() if task.session}
+        sessions, cluster = self._sessions(), self.site.cluster
         time_ms = now_ms() - 1  # the last millisecond that is over
-        await self.site.cluster.refresh()
+        await cluster.refresh()
+        if self.flow.graph.steps:
+            await self._board.exchange({n: session.progress for n, session in sessions.items()})
         inputs = {input for session in sessions.values() for input in session.inputs}
-        ends = await self.site.cluster.offsets(inputs, HIGH_WATERMARK)
+        ends = await cluster.offsets(inputs, HIGH_WATERMARK)
         for number, session in sessions.items():
             if session.inputs == self.site.inputs(number):
-                session.progress.mark(time_ms, ends)
+                session.mark(time_ms, self._board.least, ends)
             else:
                 session.end(Retake("its inputs have changed"))
 
-    def _spawn(self, job: Awaitable[None]) -> asyncio.Task[None]:
+    def _spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
         async def guarded() -> None:
             try:
-                await job
+                await job()
             except Exception as error:
                 if isinstance(error, Halt):
                     log.critical("%s has stopped. %s", self.flow.name, error)

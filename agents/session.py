@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ingather.agents.cluster import Partition
 from ingather.agents.errors import Retake
 from ingather.agents.fetcher import Cursor
-from ingather.agents.progress import Progress
+from ingather.agents.progress import Marks
 from ingather.agents.restore import now_ms
 from ingather.agents.writer import Writer
 from ingather.streams.backlog import merge
@@ -18,6 +18,7 @@ _SLOW_SLICE_S = 0.25
 _MAX_WAIT_S = 1.0
 """While a backlog lasts, commits are this far apart, since a key is written once per commit."""
 _MAX_UNSEALED_BYTES = 16 << 20
+_PAUSE_PER_MARKER_S = 0.001
 
 
 class Session:
@@ -26,16 +27,25 @@ class Session:
     ) -> None:
         self._engine, self._writer, self._cursors, self._wake = engine, writer, cursors, wake
         self.inputs: list[Partition] = [(cursor.topic, cursor.partition) for cursor in cursors]
-        self.progress = Progress(cursors)
+        route = engine.placement.route
+        self._read = Marks([cursor for cursor in cursors if cursor.topic != route], 0)
+        self._clocks = Marks([cursor for cursor in cursors if cursor.topic == route], [0])
         self.committed = engine.checkpoint.positions
+        self.progress = [0, *(0 for _ in engine.finished_ms)]
+        """What this task can report, all of it committed."""
+        self.commits = 0
+        self.is_slow = False
         self._commit_due, self._settled = asyncio.Event(), asyncio.Event()
         self._unsealed_since: float | None = None
+        self._is_committing = False
         self._error: Exception | None = None
         # Starting small means that even very slow code commits something in each tenure.
         self._slice = 1
-        self.is_slow = False
-        self.commits = 0
         self._commit_due.set()  # a first checkpoint fixes where new inputs start
+
+    def mark(self, time_ms: int, clocks_ms: list[int], ends: Mapping[Partition, int]) -> None:
+        self._read.add(time_ms, ends)
+        self._clocks.add(clocks_ms, ends)
 
     def work(self) -> bool:
         """Handle one slice of records and timers. Returns whether there may be more."""
@@ -65,26 +75,34 @@ class Session:
                 self._commit_due.clear()
                 if self._error:
                     raise self._error
-                # 1. Seal outputs, state and input positions. Work on the next batch goes on.
-                positions = [cursor.position for cursor in self._cursors]
-                outputs, changes = self._engine.seal(positions, now_ms(), engines())
-                self._unsealed_since = None
-                self._wake()
-                # 2. Write them in one transaction.
-                end = await self._writer.commit(outputs, changes.items())
-                if end - len(changes) < changelog_end:
-                    raise Retake("the changelog has become shorter")
-                # 3. Only now let the local store have them.
-                self._engine.settle(end)
-                self.committed, changelog_end = positions, end
-                self.commits += 1
-                del outputs, changes
+                changelog_end, destinations = await self._commit(engines(), changelog_end)
                 if not self._commit_due.is_set():
                     self._settled.set()
+                if destinations:  # each costs the brokers a marker, so wide commits are spaced out
+                    await asyncio.sleep(destinations * _PAUSE_PER_MARKER_S)
         except BaseException:
             self._error = self._error or Retake("the session has ended")
             self._settled.set()
             raise
+
+    async def _commit(self, engines: int, changelog_end: int) -> tuple[int, int]:
+        # 1. Seal outputs, state and input positions. Work on the next batch goes on.
+        commit = self._engine.seal(self._cursors, now_ms(), engines)
+        positions, progress = self._engine.checkpoint.positions, self._reached()
+        self._unsealed_since, self._is_committing = None, True
+        self._wake()
+        # 2. Write them in one transaction.
+        end = await self._writer.commit(commit)
+        if end - len(commit.changes) < changelog_end:
+            raise Retake("the changelog has become shorter")
+        # 3. Only now let the local store, and other tasks, know of them.
+        self._engine.settle(end)
+        self.committed, self.progress, self._is_committing = positions, progress, False
+        self.commits += 1
+        return end, len({parcel.partition for parcel in commit.parcels})
+
+    def _reached(self) -> list[int]:
+        return [self._read.reached(), *self._engine.finished_ms]
 
     def _work(self) -> bool:
         engine, cursors, started = self._engine, self._cursors, time.monotonic()
@@ -97,7 +115,7 @@ class Session:
         now, offsets = now_ms(), [cursor.offset for cursor in cursors]
         engine.step(merge(cursors, self._slice, now), now)
         busy = offsets != [cursor.offset for cursor in cursors]
-        busy |= engine.advance(self.progress.clock_ms(), now, self._slice)
+        busy |= engine.advance(self._clocks.reached(), now, self._slice)
         self.is_slow = time.monotonic() - started > _SLOW_SLICE_S
         if busy:
             self._slice = 1 if self.is_slow else min(2 * self._slice, SLICE)
@@ -106,4 +124,6 @@ class Session:
             caught_up = not busy and not any(cursor.behind for cursor in cursors)
             if caught_up or started - self._unsealed_since > _MAX_WAIT_S:
                 self._commit_due.set()
+        elif not self._is_committing:
+            self.progress = self._reached()  # time passes without a commit
         return busy

@@ -4,22 +4,33 @@ import asyncio
 import contextlib
 import fcntl
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
 import faust
 
-from ingather.agents.cluster import Cluster, connection_settings
+from ingather.agents.cluster import Cluster, Partition, connection_settings
 from ingather.agents.errors import PASSING, halt_if_permanent
-from ingather.agents.fetcher import Fetcher
+from ingather.agents.fetcher import Cursor, Fetcher
 from ingather.streams.flow import Flow
+from ingather.streams.route import PARCEL_SIZE
 from ingather.streams.turn import Placement
 from ingather.tables.errors import Halt
+from ingather.tables.layout import Position
 
 log = logging.getLogger(__name__)
 
-CHANGELOG_CONFIG = {"cleanup.policy": "compact", "max.message.bytes": str(8 << 20)}
+_CHANGELOG_CONFIG = {"cleanup.policy": "compact", "max.message.bytes": str(8 << 20)}
+_ROUTE_CONFIG = {
+    "cleanup.policy": "delete",
+    "retention.ms": "-1",  # a task deletes what it has handled
+    "retention.bytes": "-1",
+    "segment.bytes": str(64 << 20),
+    "max.message.bytes": str(8 << 20),
+}
+_MUST_MATCH = ("cleanup.policy", "retention.ms", "retention.bytes")
 _DEFAULT_DELETE_RETENTION_MS = 86_400_000
 _SETUP_TIMEOUT_S = 60
 
@@ -27,54 +38,69 @@ _SETUP_TIMEOUT_S = 60
 class Names:
     def __init__(self, app: faust.App, flow: Flow) -> None:
         self.group = f"{app.conf.id}-{flow.name}"
-        self.changelog = f"{self.group}-changelog"
+        self.progress = f"{self.group}-progress"
         self.dead_letters = f"{self.group}-dead-letters"
         self.assignment = f"{self.group}-assignment"
-        """Always empty. Whoever Faust assigns a partition of it runs that task."""
+        """Always empty. It has the flow's partition count, and Faust assigns tasks by it."""
+
+    def changelog(self, partitions: int) -> str:
+        return f"{self.group}-changelog-{partitions}"
+
+    def route(self, partitions: int) -> str:
+        return f"{self.group}-route-{partitions}"
 
 
 class Site:
-    partitions: int
+    """`partitions` picks a count other than the flow's present one, which only a resize needs."""
 
-    def __init__(self, app: faust.App, flow: Flow) -> None:
+    def __init__(self, app: faust.App, flow: Flow, partitions: int = 0) -> None:
         self.app, self.flow, self.names = app, flow, Names(app, flow)
-        names = self.names
+        self.partitions, self.partitioner = partitions, flow.graph.partitioner
         self.folder = Path(app.conf.tabledir, f"ingather-{flow.name}")
-        self._written = {names.changelog, names.dead_letters, *flow.graph.outputs}
-        self._leader = f"{app.conf.id}-__assignor-__leader"  # Faust's own
-        topics = {*flow.graph.sources, *self._written, names.assignment, self._leader}
-        self.cluster = Cluster(connection_settings(app), topics)
+        self.cluster = Cluster(
+            connection_settings(app), [*flow.graph.sources, self.names.assignment]
+        )
         self.fetcher = Fetcher(self.cluster)
         self.max_message_bytes: dict[str, int] = {}
         self.delete_retention_ms = _DEFAULT_DELETE_RETENTION_MS
 
+    @property
+    def changelog(self) -> str:
+        return self.names.changelog(self.partitions)
+
+    @property
+    def route(self) -> str:
+        return self.names.route(self.partitions)
+
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[Self]:
         with self._lock():
-            try:
+            async with contextlib.aclosing(self.cluster), contextlib.aclosing(self.fetcher):
                 await self._connect()
                 yield self
-            finally:
-                await self.cluster.client.close()
 
     def placement(self, partition: int) -> Placement:
         return Placement(
             self.flow.name,
             partition,
             self.partitions,
+            self.partitioner,
+            self.route,
             self.names.dead_letters,
             self.max_message_bytes,
         )
 
-    def inputs(self, partition: int) -> list[tuple[str, int]]:
-        """The input partitions that a task reads, as of the last refresh."""
-        return [
+    def inputs(self, partition: int) -> list[Partition]:
+        """The partitions that a task reads, as of the last refresh."""
+        graph, placement = self.flow.graph, self.placement(partition)
+        return [(self.route, partition)] * graph.is_routed + [
             (name, number)
-            for name, source in self.flow.graph.sources.items()
-            for number in source.partitions_for(
-                self.placement(partition), self.cluster.sizes.get(name, 0)
-            )
+            for name, source in graph.sources.items()
+            for number in source.partitions_for(placement, self.cluster.sizes.get(name, 0))
         ]
+
+    def cursor(self, start: Position, notify: Callable[[], None]) -> AbstractContextManager[Cursor]:
+        return self.fetcher.open(start, notify, PARCEL_SIZE if start.topic == self.route else 1)
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
@@ -94,8 +120,10 @@ class Site:
         while True:
             try:
                 await self.cluster.client.bootstrap()
-                await self._provide_topics()
-                await self._read_configs()
+                self.partitions = self.partitions or await self._partition_count()
+                configs = self._topic_configs()
+                await self.provide({name: (self.partitions, configs[name]) for name in configs})
+                await self._check_configs(configs)
                 break
             except PASSING as error:
                 halt_if_permanent(error, "the flow's topics were being set up")
@@ -105,61 +133,69 @@ class Site:
         for name in self.flow.graph.sources.keys() - self.cluster.sizes.keys():
             log.warning("%s waits for the topic %s to be created", self.flow.name, name)
 
-    async def _provide_topics(self) -> None:
-        cluster, names, conf = self.cluster, self.names, self.app.conf
-        await cluster.refresh()
-        self.partitions = self._partition_count()
-        needed = dict.fromkeys([names.assignment, *sorted(self._written)], self.partitions)
-        needed |= {} if conf.topic_disable_leader else {self._leader: 1}
-        refused = []
-        for topic in [topic for topic in needed if topic not in cluster.sizes]:
-            config = CHANGELOG_CONFIG if topic == names.changelog else {}
-            reason: str | None = "topic_allow_declare is off"
-            if conf.topic_allow_declare:
-                replicas = conf.topic_replication_factor
-                reason = await cluster.create(topic, needed[topic], replicas, config)
-            if reason:
-                options = "".join(f" --config {name}={value}" for name, value in config.items())
-                refused.append(
-                    f"  --topic {topic} --partitions {needed[topic]}{options}  # {reason}"
-                )
-        if refused:
+    async def _partition_count(self) -> int:
+        await self.cluster.refresh()
+        sizes, flow, assignment = self.cluster.sizes, self.flow, self.names.assignment
+        inputs = [sizes.get(name, 0) for name, source in flow.graph.sources.items() if source.keyed]
+        inputs = inputs or [sizes.get(name, 0) for name in flow.graph.sources]
+        count = flow.partitions or max(inputs) or self.app.conf.topic_partitions
+        await self._create({assignment: (count, {})})  # of workers that race, one wins
+        count = self.cluster.sizes.get(assignment, count)
+        if flow.partitions not in (None, count):
+            raise Halt(
+                f"The flow asks for {flow.partitions} partitions, and its state has {count}. Put "
+                "the count back, or stop every worker and run `faust -A <app> resize`."
+            )
+        return count
+
+    def _topic_configs(self) -> dict[str, Mapping[str, str]]:
+        configs: dict[str, Mapping[str, str]] = {self.changelog: _CHANGELOG_CONFIG}
+        if self.flow.graph.is_routed:
+            configs[self.route] = _ROUTE_CONFIG
+        return configs | {name: {} for name in (self.names.dead_letters, *self.flow.graph.outputs)}
+
+    async def provide(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
+        """Create those that are missing, along with what Faust needs, or say how to."""
+        needed = {self.names.assignment: (self.partitions, {}), **topics}
+        if not self.app.conf.topic_disable_leader:
+            needed[f"{self.app.conf.id}-__assignor-__leader"] = 1, {}
+        if refused := await self._create(needed):
             raise Halt(
                 "\n".join(["Create these topics with `kafka-topics.sh --create`:", *refused])
             )
-        async with asyncio.timeout(10):
-            while needed.keys() - cluster.sizes.keys():
-                await asyncio.sleep(0.05)
-                await cluster.refresh()
-        self.partitions = self._partition_count()  # another worker may have been first
+        for topic in {self.changelog, self.route} & topics.keys():
+            if self.cluster.sizes[topic] != self.partitions:
+                raise Halt(f"{topic} must have {self.partitions} partitions. Create it again.")
 
-    def _partition_count(self) -> int:
-        sizes, names = self.cluster.sizes, self.names
-        fixed = {name: sizes[name] for name in (names.changelog, names.assignment) if name in sizes}
-        if self.flow.partitions:
-            fixed["the flow"] = self.flow.partitions
-        if len(set(fixed.values())) > 1:
-            found = ", ".join(f"{name} has {count}" for name, count in fixed.items())
-            raise Halt(
-                f"A flow's partition count is fixed when it first runs, but {found}. Put the "
-                "count back, or rename the flow to start afresh."
-            )
-        sources = self.flow.graph.sources
-        inputs = [sizes.get(name, 0) for name in sources if sources[name].keyed]
-        inputs = inputs or [sizes.get(name, 0) for name in sources]
-        return max(fixed.values(), default=0) or max(inputs) or self.app.conf.topic_partitions
+    async def _create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> list[str]:
+        """Returns a line for each topic that Kafka refuses."""
+        cluster, conf, refused = self.cluster, self.app.conf, []
+        cluster.topics |= topics.keys()
+        await cluster.refresh()
+        for topic in [topic for topic in topics if topic not in cluster.sizes]:
+            partitions, config = topics[topic]
+            reason: str | None = "topic_allow_declare is off"
+            if conf.topic_allow_declare:
+                reason = await cluster.create(
+                    topic, partitions, conf.topic_replication_factor, config
+                )
+            if reason:
+                options = "".join(f" --config {name}={value}" for name, value in config.items())
+                refused.append(f"  --topic {topic} --partitions {partitions}{options}  # {reason}")
+        if not refused:
+            await cluster.wait_until(lambda: topics.keys() <= cluster.sizes.keys())
+        return refused
 
-    async def _read_configs(self) -> None:
-        configs = await self.cluster.configs(self._written)
-        for topic, config in configs.items():
+    async def _check_configs(self, wanted: Mapping[str, Mapping[str, str]]) -> None:
+        found = await self.cluster.configs(wanted)
+        for topic, config in found.items():
             if "max.message.bytes" in config:
                 self.max_message_bytes[topic] = int(config["max.message.bytes"])
-        changelog = configs[self.names.changelog]
-        if changelog.get("cleanup.policy", "compact") != "compact":
-            raise Halt(
-                f"{self.names.changelog} has cleanup.policy={changelog['cleanup.policy']}, so "
-                "retention would delete state. Set cleanup.policy=compact on it."
-            )
-        self.delete_retention_ms = int(
-            changelog.get("delete.retention.ms", self.delete_retention_ms)
-        )
+            for name in wanted[topic].keys() & config.keys() & set(_MUST_MATCH):
+                if config[name] != wanted[topic][name]:
+                    raise Halt(
+                        f"{topic} has {name}={config[name]}, so Kafka could delete what the flow "
+                        f"needs. Set {name}={wanted[topic][name]} on it."
+                    )
+        retention_ms = found[self.changelog].get("delete.retention.ms")
+        self.delete_retention_ms = int(retention_ms or self.delete_retention_ms)

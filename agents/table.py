@@ -6,15 +6,10 @@ from typing import Any
 
 import faust
 from aiohttp import web
-from faust.web.exceptions import ServiceUnavailable
 
 from ingather.agents.runtime import Runtime
 from ingather.streams.errors import RecordError
-from ingather.streams.keys import as_text, partition_of
-
-
-class NotHeld(ServiceUnavailable):
-    """The key belongs to another worker, or its partition is not ready. The web route says 503."""
+from ingather.streams.keys import as_text
 
 
 class StepTable(faust.Table[Any, Any]):
@@ -38,19 +33,13 @@ class StepTable(faust.Table[Any, Any]):
         await self._runtime.start()  # Faust subscribes to the topic once its tables have started
         await self.add_runtime_dependency(self.data)
 
-    def __getitem__(self, key: object) -> dict[str, Any]:
+    def __getitem__(self, key: object) -> Any:
         try:
             text = as_text(key, "key")
         except RecordError:
             raise KeyError(key) from None
-        tasks = self._runtime.tasks
-        task = (
-            tasks.get(partition_of(text.encode(), self._runtime.site.partitions)) if tasks else None
-        )
-        if task is None or task.reader is None:
-            raise NotHeld("this worker does not hold that key now")
-        is_step = self.name in self._runtime.flow.graph.tables
-        if not is_step or (state := task.reader.describe(self.name, text)) is None:
+        is_step = self.name in self._runtime.flow.graph.steps
+        if not is_step or (state := self._runtime.reader(text).describe(self.name, text)) is None:
             raise KeyError(key)
         return state
 

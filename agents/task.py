@@ -1,6 +1,7 @@
-"""The owner of one partition.
+"""One partition in one worker, as its owner or as a standby.
 
-    fence -> restore -> check the inputs -> session --any doubt--> fence ...
+    owner:    fence -> restore -> check the inputs -> session --any doubt--> fence ...
+    standby:  restore -> follow the changelog
 
 A fence, a time-out and a commit of unknown outcome all end the same way: whatever is not known to
 be committed is forgotten, and the changelog says what was.
@@ -11,22 +12,24 @@ import contextlib
 import logging
 import uuid
 from collections.abc import Callable
+from functools import cached_property
 
 from aiokafka.errors import ProducerFenced
 
-from ingather.agents.errors import PASSING, Retake, halt_if_permanent
-from ingather.agents.restore import restore, starting_position, verify
+from ingather.agents.errors import PASSING, DataLost, Retake, halt_if_permanent
+from ingather.agents.restore import replay, restore, starting_positions
 from ingather.agents.session import Session
 from ingather.agents.site import Site
 from ingather.agents.writer import TRANSACTION_TIMEOUT_S, Writer
-from ingather.streams.engine import Engine
-from ingather.tables.errors import CorruptStore
-from ingather.tables.layout import BIRTH, CHECKPOINT, Checkpoint, Position
+from ingather.streams.engine import Commit, Engine
+from ingather.streams.manifest import OutdatedCode
+from ingather.tables.errors import CorruptStore, Halt
+from ingather.tables.layout import BIRTH, CHECKPOINT, NEVER, Checkpoint
 from ingather.tables.store import Store
 
 log = logging.getLogger(__name__)
 
-_RETRY_S = 0.5
+_RETRY_S, _OUTDATED_RETRY_S = 0.5, 30
 _MAX_TRANSACTION_TIMEOUT_S = 320
 
 
@@ -46,52 +49,86 @@ class Task:
         """An engine that never steps, and so sees only what is committed."""
         self._timeout_s = TRANSACTION_TIMEOUT_S
 
-    async def run(self) -> None:
-        store = Store(self._site.folder / str(self.partition))
-        try:
-            while True:
-                await self._run_once(store)
-                while self._site.app.rebalancing:  # the partition may be about to leave
-                    await asyncio.sleep(_RETRY_S)
-        finally:
-            store.close()
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self._site.folder / str(self.partition))
 
-    async def _run_once(self, store: Store) -> None:
-        pause_s = _RETRY_S
-        try:
-            await self._own(store)
-        except CorruptStore as error:
+    def close(self) -> None:
+        if "_store" in vars(self):
+            self._store.close()
+
+    async def own(self, joined_running_worker: bool) -> None:
+        while True:
+            pause_s = _RETRY_S
+            try:
+                await self._own()
+            except OutdatedCode as error:
+                if not joined_running_worker:
+                    raise
+                # The only workers with newer code have gone. This one's other tasks are sound.
+                log.error("%s is stalled. %s", self._name, error)
+                pause_s = _OUTDATED_RETRY_S
+            except (CorruptStore, Retake, *PASSING) as error:
+                self._recover(error)
+                if isinstance(error, ProducerFenced) or isinstance(error.__cause__, ProducerFenced):
+                    # It has probably moved. Hear that from the group before fencing its new owner.
+                    pause_s += 2 * self._site.app.conf.broker_heartbeat_interval
+            await asyncio.sleep(pause_s)
+            while self._site.app.rebalancing:
+                await asyncio.sleep(_RETRY_S)
+
+    async def stand_by(self) -> None:
+        site, store = self._site, self._store
+        while True:
+            try:
+                await restore(site, self.partition, store)
+                if store.offset:
+                    log.info("%s has a warm standby here", self._name)
+                    changelog = site.changelog, self.partition
+                    await replay(site, changelog, store, store.offset, NEVER)
+            except DataLost:
+                pass  # with no fence this may be a race. If not, the owner reports it
+            except (CorruptStore, Retake, *PASSING) as error:
+                self._recover(error)
+            await asyncio.sleep(_RETRY_S)
+
+    def _recover(self, error: Exception) -> None:
+        if isinstance(error, CorruptStore):
             log.warning("%s. Rebuilding it from the changelog.", error)
-            store.clear()
-        except Retake as reason:
-            log.info("Taking %s afresh: %s", self._name, reason)
-        except PASSING as error:
+            self._store.clear()
+        elif isinstance(error, Retake):
+            log.info("Taking %s afresh: %s", self._name, error)
+        else:
             halt_if_permanent(error, f"running {self._name}")
             log.warning("%s is stalled, and will be taken afresh: %r", self._name, error)
-            if isinstance(error, ProducerFenced) or isinstance(error.__cause__, ProducerFenced):
-                # It has probably moved. Hear that from the group before fencing its new owner.
-                pause_s += 2 * self._site.app.conf.broker_heartbeat_interval
-        await asyncio.sleep(pause_s)
 
-    async def _own(self, store: Store) -> None:
-        site = self._site
+    async def _own(self) -> None:
+        site, store = self._site, self._store
         async with contextlib.AsyncExitStack() as stack:
             writer = await stack.enter_async_context(
                 Writer(site, self.partition, self._timeout_s).open()
             )
             await site.cluster.refresh()
+            was_at = store.offset
             await restore(site, self.partition, store)
-            positions = await self._positions(Checkpoint.decode(store.get(CHECKPOINT)))
+            checkpoint = Checkpoint.decode(store.get(CHECKPOINT))
+            if checkpoint.resizing:
+                raise Halt(
+                    "A resize is under way. If it was cut short, run `faust -A <app> resize` again."
+                )
+            positions = await starting_positions(site, self.partition, checkpoint)
             if not store.offset:
-                birth = [(BIRTH, uuid.uuid4().bytes)]
-                store.apply(birth, await writer.commit([], birth))
-            engine, reader = (
-                Engine(site.flow, site.placement(self.partition), store) for _ in "ab"
+                birth = Commit(changes={BIRTH: uuid.uuid4().bytes})
+                store.apply(birth.changes.items(), await writer.commit(birth))
+            placement = site.placement(self.partition)
+            engine, self.reader = (
+                Engine(site.flow, placement, store),
+                Engine(site.flow, placement, store),
             )
-            cursors = [stack.enter_context(site.fetcher.open(at, self.wake)) for at in positions]
-            session = Session(engine, writer, cursors, self.wake)
-            self.session, self.reader = session, reader
-            log.info("%s is running", self._name)
+            site.partitioner = engine.placement.partitioner
+            cursors = [stack.enter_context(site.cursor(at, self.wake)) for at in positions]
+            session = self.session = Session(engine, writer, cursors, self.wake)
+            log.info("%s is running, after %d changelog offsets", self._name, store.offset - was_at)
             try:
                 await session.commit_forever(self._siblings, store.offset)
             except TimeoutError:
@@ -100,10 +137,3 @@ class Task:
                 raise
             finally:
                 self.session = self.reader = None
-
-    async def _positions(self, checkpoint: Checkpoint) -> list[Position]:
-        site = self._site
-        for position in checkpoint.positions:
-            if position.topic in site.flow.graph.sources:
-                await verify(site, position)
-        return [await starting_position(site, at, checkpoint) for at in site.inputs(self.partition)]

@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
-from ingather.agents.errors import Retake
 from ingather.agents.site import Site
 from ingather.streams.codec import Headers
+from ingather.streams.engine import Commit
 from ingather.streams.keys import partition_of
-from ingather.streams.topic import Output
+from ingather.tables.errors import Halt
 
 TRANSACTION_TIMEOUT_S = 10
 """A dead worker's open transaction blocks readers for this long, unless it is fenced first."""
@@ -20,7 +21,8 @@ TRANSACTION_TIMEOUT_S = 10
 _BATCH_BYTES = 512 << 10
 _START_TIMEOUT_S, _STOP_TIMEOUT_S = 15, 2
 
-Fields = tuple[bytes, bytes | None, Headers]
+Fields = tuple[int | None, bytes | None, bytes | None, Headers]
+"""A timestamp (None for now), a key, a value and headers."""
 
 
 class Writer:
@@ -46,17 +48,24 @@ class Writer:
         finally:
             await self._stop()
 
-    async def commit(
-        self, outputs: Iterable[Output], changes: Iterable[tuple[bytes, bytes | None]]
-    ) -> int:
-        """Write all of it or none, and return the changelog offset that follows it."""
-        sizes, changelog = self._site.cluster.sizes, self._site.names.changelog
+    async def commit(self, commit: Commit, more: Iterable[tuple[bytes, bytes]] = ()) -> int:
+        """Write all of it or none, and return the changelog offset that follows it.
+
+        `more` is for changelog entries that are too many to hold in memory.
+        """
+        site = self._site
+        sizes, changelog, outputs = site.cluster.sizes, site.changelog, site.flow.graph.outputs
         routed: defaultdict[tuple[str, int], list[Fields]] = defaultdict(list)
-        for topic, key, value, headers in outputs:
+        for topic, key, value, headers in commit.outputs:
             if topic not in sizes:
-                raise Retake(f"the topic {topic} is gone")
-            routed[topic, partition_of(key, sizes[topic])].append((key, value, headers))
-        entries: Iterable[Fields] = ((key, value, []) for key, value in changes)
+                raise Halt(f"The topic {topic} was deleted. Start the worker again to create it.")
+            partitioner = outputs[topic].partitioner if topic in outputs else "murmur2"
+            partition = partition_of(key, sizes[topic], partitioner)
+            routed[topic, partition].append((None, key, value, headers))
+        for partition, time_ms, value in commit.parcels:
+            routed[site.route, partition].append((time_ms, None, value, []))
+        changes = chain(commit.changes.items(), more)
+        entries: Iterable[Fields] = ((None, key, value, []) for key, value in changes)
         sends = [self._send(changelog, self._partition, entries)]
         sends += [self._send(*target, records) for target, records in routed.items()]
         async with asyncio.timeout(self._timeout_s):
@@ -81,9 +90,9 @@ class Writer:
 
     def _batches(self, records: Iterable[Fields]) -> Iterator[Any]:
         batch = self._producer.create_batch()
-        for key, value, headers in records:
+        for time_ms, key, value, headers in records:
             # An empty batch takes a record of any size.
-            while batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+            while batch.append(timestamp=time_ms, key=key, value=value, headers=headers) is None:
                 yield batch
                 batch = self._producer.create_batch()
         yield batch

@@ -1,20 +1,15 @@
 """`make demo`: the auction example on a real Kafka, fed with duplicates and stragglers."""
 
 import asyncio
-import logging
-import os
 import random
-import subprocess
-import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-
 from examples.auction import BIDS, LATE_BIDS, UNSOLD, WINNERS, Bid, flow
+from examples.harness import Outcomes, receive, send, worker
 from ingather import Topic
 from ingather.broker import Broker, BrokerError
 from ingather.testing import Simulation
@@ -22,8 +17,6 @@ from ingather.testing import Simulation
 OUTPUTS: list[Topic[Any]] = [WINNERS, UNSOLD, LATE_BIDS]
 BIDS_PER_AUCTION = {"bolts": 3, "cable": 4, "gears": 3, "paint": 2, "pumps": 5, "steel": 3}
 OUTCOMES = sum(1 + max(0, count - 3) for count in BIDS_PER_AUCTION.values())
-
-Outcomes = dict[str, list[Any]]
 
 
 def sample() -> list[Bid]:
@@ -43,44 +36,10 @@ def sample() -> list[Bid]:
     return bids
 
 
-async def on_kafka(address: str, folder: Path, bids: list[Bid], sent: datetime) -> Outcomes:
-    async with AIOKafkaProducer(bootstrap_servers=address) as producer:
-        for bid in bids:
-            topic, key, value, _ = BIDS.encode(bid)
-            await producer.send(topic, value, key, timestamp_ms=int(sent.timestamp() * 1000))
-    print("Running: faust -A examples.auction worker")
-    log = folder / "worker.log"
-    command = ["-A", "examples.auction", "--datadir", str(folder / "state"), "worker"]
-    with log.open("w") as output:
-        worker = subprocess.Popen(
-            [sys.executable, "-m", "faust", *command, "--without-web"],
-            env=os.environ | {"BROKER_URL": f"kafka://{address}"},
-            stdout=output,
-            stderr=output,
-        )
-    try:
-        return await asyncio.wait_for(read_outcomes(address), 90)
-    except TimeoutError:
-        sys.exit(f"The worker did not finish:\n{log.read_text()}")
-    finally:
-        worker.terminate()
-        worker.wait()
-
-
-async def read_outcomes(address: str) -> Outcomes:
-    topics = {topic.name: topic for topic in OUTPUTS}
-    outcomes: Outcomes = {name: [] for name in topics}
-    consumer = AIOKafkaConsumer(
-        bootstrap_servers=address, isolation_level="read_committed", auto_offset_reset="earliest"
-    )
-    async with consumer:
-        while topics.keys() - await consumer.topics():  # the worker creates them
-            await asyncio.sleep(0.2)
-        consumer.subscribe(list(topics))
-        for _ in range(OUTCOMES):
-            record = await consumer.getone()
-            outcomes[record.topic].append(topics[record.topic].decode(record.value))
-    return outcomes
+def on_kafka(address: str, folder: Path, bids: list[Bid], sent: datetime) -> Outcomes:
+    asyncio.run(send(address, [(BIDS, bid) for bid in bids], at=sent))
+    with worker("examples.auction", address, folder):
+        return asyncio.run(receive(address, OUTPUTS, OUTCOMES))
 
 
 def in_process(bids: list[Bid], sent: datetime) -> Outcomes:
@@ -91,7 +50,6 @@ def in_process(bids: list[Bid], sent: datetime) -> Outcomes:
 
 
 def main() -> None:
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each new topic as missing
     bids = sample()
     sent = datetime.now(UTC) - timedelta(hours=2)
     repeats = len(bids) - len({bid.id for bid in bids})
@@ -101,7 +59,7 @@ def main() -> None:
         try:
             print("Starting Kafka. Maven downloads it the first time.", flush=True)
             with Broker(Path(scratch, "kafka")) as broker:
-                outcomes = asyncio.run(on_kafka(broker.address, Path(scratch), bids, sent))
+                outcomes = on_kafka(broker.address, Path(scratch, "worker"), bids, sent)
         except BrokerError as error:
             print(f"{error}\nWith no broker, the same flow runs in-process instead.")
             outcomes = in_process(bids, sent)

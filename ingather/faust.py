@@ -1,7 +1,6 @@
 """Runs flows in a Faust app."""
 
 from ingather.agents.attach import attach
-from ingather.agents.runtime import Runtime
-from ingather.agents.table import NotHeld
+from ingather.agents.runtime import NotHeld, Runtime
 
 __all__ = ["NotHeld", "Runtime", "attach"]

@@ -16,8 +16,10 @@ from ingather.streams.codec import Headers
 from ingather.streams.completeness import EPOCH
 from ingather.streams.engine import Engine
 from ingather.streams.flow import Flow
-from ingather.streams.keys import partition_of
+from ingather.streams.keys import Key, as_text, partition_of
 from ingather.streams.outcomes import DeadLetter
+from ingather.streams.route import PARCEL_SIZE
+from ingather.streams.table import Table
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Placement
 from ingather.tables.layout import Position
@@ -28,6 +30,7 @@ __all__ = ["CRASH", "Simulation"]
 T = TypeVar("T")
 
 _DEAD_LETTERS = Topic("simulation.dead-letters", DeadLetter, key=lambda letter: letter.flow)
+_ROUTE = "simulation.route"
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
@@ -90,14 +93,20 @@ class Simulation:
         """How many records each step has dropped on purpose or made dead letters of."""
         return sum((Counter(task.engine.checkpoint.counts) for task in self._tasks), Counter())
 
-    def send(self, topic: Topic[T], *values: T | _Fault, at: datetime | None = None) -> None:
-        """Produce values and handle them. `at` is their timestamp, by default now."""
+    def send(
+        self,
+        topic: Topic[T],
+        *values: T | _Fault,
+        at: datetime | None = None,
+        partition: int | None = None,
+    ) -> None:
+        """Produce values and handle them. By default they are stamped now and placed by key."""
         for value in values:
             if isinstance(value, _Fault):
                 self.crash()
             else:
                 _, key, body, headers = topic.encode(value)
-                self._append(topic.name, key, body, headers, at)
+                self._produce(topic, key, body, headers, at, partition)
         self._run()
 
     def send_raw(
@@ -110,7 +119,7 @@ class Simulation:
         at: datetime | None = None,
     ) -> None:
         """Produce any bytes, on the partition of `key`."""
-        self._append(topic.name, key, value, headers, at)
+        self._produce(topic, key, value, headers, at)
         self._run()
 
     def take(self, topic: Topic[T]) -> list[T]:
@@ -122,11 +131,18 @@ class Simulation:
         """The dead letters since the last call."""
         return self.take(_DEAD_LETTERS)
 
-    def state(self, step: str, key: str) -> dict[str, Any] | None:
-        """What a stateful step holds for a key."""
-        if step not in self._flow.graph.tables:
-            raise KeyError(f"{step!r} is none of the steps {sorted(self._flow.graph.tables)}")
-        return self._tasks[partition_of(key.encode(), self._partitions)].engine.describe(step, key)
+    def get(self, table: Table[T, Any], key: Key) -> T | None:
+        """A table's state for a key."""
+        text = as_text(key, "key")
+        step, stored = self._owner(text).look_up(table.name, text)
+        return None if stored is None else step.decode(stored)
+
+    def state(self, step: str, key: Key) -> Any:
+        """What any stateful step holds for a key, as plain data, or None."""
+        if step not in self._flow.graph.steps:
+            raise KeyError(f"{step!r} is none of the steps {sorted(self._flow.graph.steps)}")
+        text = as_text(key, "key")
+        return self._owner(text).describe(step, text)
 
     def advance(self, duration: timedelta) -> None:
         """Let time pass. Each deadline fires at its own moment."""
@@ -158,30 +174,42 @@ class Simulation:
                     task.engine.step(runs, self._now_ms)
             self._restore()
 
-    def _append(
+    def _owner(self, key: str) -> Engine:
+        return self._tasks[self._tasks[0].engine.placement.owner(key)].engine
+
+    def _produce(
         self,
-        topic: str,
+        topic: Topic[Any],
         key: bytes | None,
         value: bytes | None,
         headers: Headers,
-        at: datetime | None,
+        at: datetime | None = None,
+        partition: int | None = None,
     ) -> None:
-        log = self._logs[topic, partition_of(key or b"", self._partitions)]
+        if partition is None:
+            partition = partition_of(key or b"", self._partitions, topic.partitioner)
+        elif partition not in range(self._partitions):
+            raise ValueError(f"There is no partition {partition} among {self._partitions}.")
+        log = self._logs[topic.name, partition]
         time_ms = self._now_ms if at is None else (at - EPOCH) // MILLISECOND
         log.append(_Record(len(log), time_ms, key, value, headers))
-        self._untaken[topic].append(log[-1])
+        self._untaken[topic.name].append(log[-1])
 
     def _restore(self) -> None:
         flow, count = self._flow, self._partitions
+        graph = flow.graph.seal()
         for number, task in enumerate(self._tasks):
             if task.changelog:
                 task.store.clear()
                 task.store.apply(task.changelog.items(), 0)
-            placement = Placement(flow.name, number, count, _DEAD_LETTERS.name)
+            placement = Placement(
+                flow.name, number, count, graph.partitioner, _ROUTE, _DEAD_LETTERS.name
+            )
             task.engine = Engine(flow, placement, task.store)
             known = {(at.topic, at.partition): at for at in task.engine.checkpoint.positions}
-            task.backlogs = []
-            for name, source in flow.graph.sources.items():
+            route = known.get((_ROUTE, number), Position(_ROUTE, number, 0))
+            task.backlogs = [Backlog(route, PARCEL_SIZE)]
+            for name, source in graph.sources.items():
                 for partition in source.partitions_for(placement, count):
                     first = len(self._logs[name, partition]) if source.start == "latest" else 0
                     start = known.get((name, partition), Position(name, partition, first))
@@ -195,9 +223,11 @@ class Simulation:
             backlog.behind = False
 
     def _run(self) -> None:
-        """Handle all input, and only then what is due, until neither is left."""
+        """Handle all input, and only then what is due, stage by stage, until nothing is left."""
+        stages = range(self._flow.graph.stages)
         while self._running and (
-            any(map(self._drain, self._tasks)) or any(map(self._tick, self._tasks))
+            any(map(self._drain, self._tasks))
+            or any(self._tick(task, stage) for stage in stages for task in self._tasks)
         ):
             pass
 
@@ -213,17 +243,20 @@ class Simulation:
             self._commit(task)
         return busy
 
-    def _tick(self, task: _Task) -> bool:
-        busy = task.engine.advance(self._now_ms, self._now_ms, 256)
+    def _tick(self, task: _Task, stage: int) -> bool:
+        clocks = [self._now_ms * (n <= stage) for n in range(self._flow.graph.stages)]
+        busy = task.engine.advance(clocks, self._now_ms, 256)
         if busy:
             self._commit(task)
         return busy
 
     def _commit(self, task: _Task) -> None:
-        positions = [backlog.position for backlog in task.backlogs]
-        outputs, changes = task.engine.seal(positions, self._now_ms, self._partitions)
-        for output in outputs:
-            self._append(*output, at=None)
+        outputs, parcels, changes = task.engine.seal(task.backlogs, self._now_ms, self._partitions)
+        for name, key, value, headers in outputs:
+            self._produce(self._flow.graph.outputs.get(name, _DEAD_LETTERS), key, value, headers)
+        for partition, time_ms, value in parcels:
+            log = self._logs[_ROUTE, partition]
+            log.append(_Record(len(log), time_ms, None, value, []))
         task.changelog |= changes
         task.engine.settle(0)
 

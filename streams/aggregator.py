@@ -5,10 +5,12 @@
                                         waiting --hold_for--> closed
 
 A record is judged by its own time, and a deadline fires only by the clock. So a member can be late
-for a group that is still open, while older members are on their way.
+for a group that is still open, while older members are on their way. Those can move an `idle=`
+deadline, so a member past one is held until it fires.
 """
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -72,6 +74,7 @@ class Aggregator(StatefulStep):
         self._reducer_memo, self._terms_memo = state.rows.add_memo(), state.rows.add_memo()
         self._members = Pages(state, side_prefix(cell, b"m"))
         self._senders = Pages(state, side_prefix(cell, b"s"))
+        self._held = Pages(state, side_prefix(cell, b"h"))
         self._signals = Signals(state, cell)
         self.chore_ms = self._signals.first_from(0)
         self._keeps_members = rules.reducer.needs_members or (
@@ -86,7 +89,11 @@ class Aggregator(StatefulStep):
     def take_member(self, value: object, frozen: bytes | None) -> None:
         group = self._enter()
         if group is None:
-            self._refuse(value, "closed")
+            stored = self.turn.row[self.cell]
+            if isinstance(stored, Group) and self._deadline(stored)[1] == "idle":
+                self._hold(replace(stored), value, frozen)
+            else:
+                self._refuse(value, "closed")
         elif group.opened:
             self._add(group, value, frozen)
         elif self._rules.has_opener:
@@ -100,16 +107,14 @@ class Aggregator(StatefulStep):
         if group is None or group.opened:
             self._refuse(value, "closed" if group is None else "already_open")
             return
-        held = self._members.read(turn.key, group.members)
-        self._members.delete(turn.key, group.members)
-        group.members, group.count, group.began_ms = b"", 0, turn.time_ms
+        held = self._take_held(group)
         # Counted from now: after an outage, the requests may only now be going out.
         self._open(group, value, frozen, turn.now_ms)
         turn.row[self.cell] = group
         if group.target == 0 or self._terms(group).expected == {}:
             self._close(group, "count" if group.target == 0 else "expect", turn.time_ms)
-        for item in held:
-            self._replay(item[_TIME_BYTES:], int.from_bytes(item[:_TIME_BYTES]))
+        for time_ms, member in held:
+            self.replay(self.take_member, member, time_ms)
 
     def take_signal(self, value: object, frozen: bytes | None) -> None:
         group = self._enter()
@@ -139,11 +144,17 @@ class Aggregator(StatefulStep):
             turn.row[self.cell] = None
             return
         due_ms, reason = self._deadline(stored)
-        record, turn.record = turn.record, None
-        error = turn.attempt(lambda *_: self._close(stored, reason, due_ms), None, None)
-        if error is not None:
-            self._abandon(stored, due_ms, error)
-        turn.record = record
+        group = turn.row[self.cell] = replace(stored)
+        held = self._take_held(group) if group.opened else []
+        held.sort(key=itemgetter(0))
+        if not held or held[0][0] >= due_ms:
+            record, turn.record = turn.record, None
+            error = turn.attempt(lambda *_: self._close(group, reason, due_ms), None, None)
+            if error is not None:
+                self._abandon(group, due_ms, error)
+            turn.record = record
+        for time_ms, member in held:
+            self.replay(self.take_member, member, time_ms)
 
     def chore(self, limit: int) -> list[str]:
         keys = self._signals.next_open(limit)
@@ -157,6 +168,7 @@ class Aggregator(StatefulStep):
         return {
             "status": "open" if stored.opened else "waiting",
             "count": stored.count,
+            "held": stored.held_count,
             "missing": self._missing(stored),
             "deadline_ms": due_ms,
             "deadline_reason": reason,
@@ -184,7 +196,8 @@ class Aggregator(StatefulStep):
             if time_ms < max(due_ms, stored.began_ms) + self._rules.remember_ms:
                 return None
             self.wake()  # a backlog has carried the key past the whole life of this group
-        elif stored is not None and time_ms < stored:
+            return self._enter()
+        if stored is not None and time_ms < stored:
             return None
         if self._rules.has_opener:
             return Group(time_ms, time_ms + self._rules.hold_ms)
@@ -202,21 +215,17 @@ class Aggregator(StatefulStep):
 
     def _hold(self, group: Group, value: object, frozen: bytes | None) -> None:
         turn = self.turn
-        self._check_room(group)
+        self._check_room(group.held_count)
         item = turn.time_ms.to_bytes(_TIME_BYTES) + self.freezer.freeze(value, frozen)
-        group.members = self._members.append(turn.key, group.members, item)
-        group.count += 1
+        group.held = self._held.append(turn.key, group.held, item)
+        group.held_count += 1
         turn.row[self.cell] = group
 
-    def _replay(self, frozen: bytes, time_ms: int) -> None:
-        """Give a held member its own turn, so that if it fails the opener does not."""
-        turn = self.turn
-        outer = turn.record, turn.time_ms
-        turn.record, turn.time_ms = None, time_ms
-        error = turn.attempt(self.take_member, self.freezer.thaw(frozen), frozen)
-        if error is not None:
-            dead_letters.report_failure(turn, error, self.name, self.freezer.as_json(frozen))
-        turn.record, turn.time_ms = outer
+    def _take_held(self, group: Group) -> list[tuple[int, bytes]]:
+        items = self._held.read(self.turn.key, group.held)
+        self._held.delete(self.turn.key, group.held)
+        group.held, group.held_count = b"", 0
+        return [(int.from_bytes(item[:_TIME_BYTES]), item[_TIME_BYTES:]) for item in items]
 
     # While open
 
@@ -226,7 +235,7 @@ class Aggregator(StatefulStep):
         if self._rules.distinct and not self._admit_sender(group, value):
             return
         if keeps_members:
-            self._check_room(group)
+            self._check_room(group.count)
             frozen = self.freezer.freeze(value, frozen)
         memo = self._reducer_memo
         row[memo] = self._reducer.add(self, group, row[memo], value, frozen)
@@ -238,7 +247,10 @@ class Aggregator(StatefulStep):
         if reason is None and group.target is not None and group.count >= group.target:
             reason = "count"
         if reason is not None:
+            held = self._take_held(group) if group.held else ()
             self._close(group, reason, turn.time_ms)
+            for time_ms, member in held:
+                self.replay(self.take_member, member, time_ms)
             return
         if group.idle_ms:
             group.due_ms = min(group.limit_ms, max(group.due_ms, turn.time_ms + group.idle_ms))
@@ -246,17 +258,19 @@ class Aggregator(StatefulStep):
 
     def _admit_sender(self, group: Group, value: object) -> bool:
         assert self._rules.distinct
-        self._check_room(group)
+        self._check_room(group.count)
         sender = as_text(self._rules.distinct(value), "distinct= value")
-        _, expected, senders = self._terms(group)
+        opener, expected, senders = self._terms(group)
         if sender in senders:
             self.count("duplicates")
             return False
         if expected is not None and sender not in expected:
-            if group.count == 0 and not self._rules.has_opener:  # a stranger starts no group
-                self._release(group)
-            self._refuse(value, "unexpected")
-            return False
+            give_up_if = self._rules.until.give_up_if
+            if not (give_up_if and give_up_if(value, opener)):  # bad news needs no invitation
+                if group.count == 0 and not self._rules.has_opener:  # a stranger starts no group
+                    self._release(group)
+                self._refuse(value, "unexpected")
+                return False
         senders.add(sender)
         group.senders = self._senders.append(self.turn.key, group.senders, sender.encode())
         return True
@@ -274,8 +288,8 @@ class Aggregator(StatefulStep):
             return "expect"
         return None
 
-    def _check_room(self, group: Group) -> None:
-        if group.count >= self._rules.max_members:
+    def _check_room(self, count: int) -> None:
+        if count >= self._rules.max_members:
             raise RecordError(f"the group is full: max_members= is {self._rules.max_members:,}")
 
     def _terms(self, group: Group) -> _Terms:
@@ -346,7 +360,7 @@ class Aggregator(StatefulStep):
         if self._outlets.incomplete:
             self._outlets.incomplete(outcome, None)
         else:
-            dead_letters.report_incomplete(self.turn, self.name, reason, outcome)
+            dead_letters.report_outcome(self.turn, self.name, "incomplete", reason, outcome)
 
     def _abandon(self, group: Group, time_ms: int, error: Exception) -> None:
         """Closing at the deadline failed. Each thing that the group held becomes a dead letter."""
@@ -363,13 +377,15 @@ class Aggregator(StatefulStep):
         key, row = self.turn.key, self.turn.row
         self._members.delete(key, group.members)
         self._senders.delete(key, group.senders)
+        self._held.delete(key, group.held)
         if self._rules.heeds_all:
             self._signals.closed(key)
         row[self._reducer_memo] = row[self._terms_memo] = None
 
     def _frozen_members(self, group: Group) -> list[bytes]:
-        items = self._members.read(self.turn.key, group.members)
-        return items if group.opened else [item[_TIME_BYTES:] for item in items]
+        if group.opened:
+            return self._members.read(self.turn.key, group.members)
+        return [item[_TIME_BYTES:] for item in self._held.read(self.turn.key, group.held)]
 
     def _refuse(self, value: object, reason: LateReason) -> None:
         if self._outlets.late:

@@ -26,7 +26,9 @@ class Record(Protocol):
 class Backlog:
     """What has been fetched from one partition and not yet taken."""
 
-    def __init__(self, start: Position) -> None:
+    def __init__(self, start: Position, weight: int = 1) -> None:
+        self.weight = weight
+        """How many records' work one of its records can be."""
         self.topic, self.partition = start.topic, start.partition
         self.behind = True
         """The log holds more than has been fetched."""
@@ -58,11 +60,17 @@ class Backlog:
             self._end = end
         return records[0] if records else None
 
-    def take(self, limit: int) -> list[Record]:
+    def take(self, limit: int, until_ms: int | None = None) -> list[Record]:
+        """The next record, and those after it that are no later than `until_ms`."""
         taken: list[Record] = []
-        while len(taken) < limit and self.peek() is not None:
-            count = min(limit - len(taken), len(self._records))
-            taken += starmap(self._records.popleft, repeat((), count))
+        records = self._records
+        while len(taken) < limit and (record := records[0] if records else self.peek()):
+            if until_ms is None:
+                taken += starmap(records.popleft, repeat((), min(limit - len(taken), len(records))))
+            elif taken and (record.timestamp or 0) > until_ms:
+                break
+            else:
+                taken.append(records.popleft())
         if taken:
             self._last = taken[-1].offset, taken[-1].timestamp
         return taken
@@ -87,10 +95,11 @@ def merge(backlogs: Sequence[Backlog], limit: int, now_ms: int) -> list[Run]:
 
     runs: list[Run] = []
     ready = all([offer(index) for index in range(len(backlogs))])  # noqa: C419 (each must peek)
-    while ready and heads and limit:
+    while ready and heads and limit > 0:
         _, index = heapq.heappop(heads)
-        records = backlogs[index].take(1 if heads else limit)
-        runs.append((backlogs[index], records))
-        limit -= len(records)
+        backlog = backlogs[index]
+        records = backlog.take(-(-limit // backlog.weight), heads[0][0] if heads else None)
+        runs.append((backlog, records))
+        limit -= len(records) * backlog.weight
         ready = offer(index)
     return runs

@@ -29,6 +29,12 @@ def check_duration(duration: object, argument: str) -> int:
     return duration // MILLISECOND
 
 
+def check_whole(number: object, argument: str, least: int) -> int:
+    if type(number) is not int or not least <= number < 2**62:
+        raise FlowError(f"{argument}= is {number!r}. Give a whole number of {least} or more.")
+    return number
+
+
 def accepts(function: Callable[..., object], arguments: int) -> bool:
     try:
         inspect.signature(function).bind(*range(arguments))

@@ -31,7 +31,7 @@ class JsonCodec(Generic[T]):
             adapter = TypeAdapter(model)
             adapter.rebuild()
         except (PydanticUserError, NameError) as error:
-            raise FlowError(f"{model!r} cannot be a topic's model: {error}") from error
+            raise FlowError(f"{model!r} cannot be a model: {error}") from error
         self._validator, self._serializer = adapter.validator, adapter.serializer
         self.parse = self._validator.validate_json
         is_model = isinstance(model, type) and issubclass(model, BaseModel)
@@ -57,8 +57,11 @@ class JsonCodec(Generic[T]):
         conformed: T = self._validator.validate_python(value, from_attributes=True)
         return conformed
 
+    def document(self, value: T) -> bytes:
+        return self._serializer.to_json(value, by_alias=True, warnings="error")
+
     def encode(self, value: T) -> tuple[bytes, Headers]:
-        document = self._serializer.to_json(value, by_alias=True, warnings="error")
+        document = self.document(value)
         if not self.header_fields:
             return document, []
         body, headers = _split_object(document), []

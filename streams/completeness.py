@@ -4,7 +4,13 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from ingather.streams.checks import MILLISECOND, accepts, check_duration, check_function
+from ingather.streams.checks import (
+    MILLISECOND,
+    accepts,
+    check_duration,
+    check_function,
+    check_whole,
+)
 from ingather.streams.errors import FlowError
 from ingather.streams.group import Group
 from ingather.streams.keys import as_text
@@ -32,7 +38,7 @@ class Completeness:
         match: Callable[..., object] | None = None,
         give_up_if: Callable[..., object] | None = None,
     ) -> None:
-        self._count = _computed(count, "count", _check_count)
+        self._count = _computed(count, "count", lambda count, name: check_whole(count, name, 0))
         self.expect = _computed(expect, "expect", _check_senders)
         self._idle = _computed(idle, "idle", check_duration)
         self._at = _computed(at, "at", _check_moment)
@@ -84,12 +90,6 @@ def _test(given: Callable[..., object] | None, name: Reason, has_opener: bool) -
         return given
     check_function(given, f"{name}=", "member")
     return lambda member, _: given(member)
-
-
-def _check_count(count: object, name: str) -> int:
-    if type(count) is not int or not 0 <= count < 2**63:
-        raise FlowError(f"{name}= is {count!r}. Give a whole number that is not negative.")
-    return count
 
 
 def _check_senders(senders: object, name: str) -> dict[str, None]:

@@ -2,14 +2,13 @@
 
 import traceback
 from pathlib import Path
-from typing import Literal
 
 from pydantic import ValidationError
 
 from ingather.streams.errors import FlowError, RecordError
 from ingather.streams.freezer import to_lenient_json
-from ingather.streams.outcomes import DeadLetter, Origin
-from ingather.streams.step import Step
+from ingather.streams.outcomes import DeadLetter, LetterReason, Origin
+from ingather.streams.route import Rekeyed
 from ingather.streams.topic import Output
 from ingather.streams.turn import Turn
 
@@ -19,8 +18,9 @@ _MAX_ERROR_CHARS = 2000
 def report_failure(turn: Turn, error: Exception, step: str, value: bytes | None = None) -> None:
     """`step` takes the blame unless the error came from a step further on."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if isinstance(owner := frame.f_locals.get("self"), Step):
-            step = owner.name
+        owner = frame.f_locals.get("self")
+        if getattr(owner, "__dict__", {}).get("turn") is turn:  # one of this engine's steps
+            step = frame.f_locals["self"].name
     _send(turn, _letter(turn, step, "failed", _describe(error), value))
 
 
@@ -30,27 +30,23 @@ def report_late(turn: Turn, step: str, why: str, value: object) -> None:
     _send(turn, _letter(turn, step, "late", why, document))
 
 
-def report_incomplete(turn: Turn, step: str, why: str, outcome: object) -> None:
+def report_outcome(turn: Turn, step: str, reason: LetterReason, why: str, outcome: object) -> None:
     """Raises if the outcome is too large, as no topic holds a copy that a cut could point to."""
-    turn.send(_output(turn, _letter(turn, step, "incomplete", why, to_lenient_json(outcome))))
+    turn.send(_output(turn, _letter(turn, step, reason, why, to_lenient_json(outcome))))
 
 
 def _letter(
-    turn: Turn,
-    step: str,
-    reason: Literal["failed", "late", "incomplete"],
-    error: str,
-    value: bytes | None,
+    turn: Turn, step: str, reason: LetterReason, error: str, value: bytes | None
 ) -> DeadLetter:
+    """With no value given, the letter is about the record that has the turn."""
     turn.state.count(f"{step}: dead letters")
     record, origin = turn.record if value is None else None, None
-    if record is not None and turn.backlog is not None:
-        origin = Origin(
-            topic=turn.backlog.topic,
-            partition=turn.backlog.partition,
-            offset=record.offset,
-            timestamp_ms=record.timestamp,
-        )
+    if record and (source := turn.origin):
+        topic, partition, offset, timestamp_ms = source
+        origin = Origin(topic=topic, partition=partition, offset=offset, timestamp_ms=timestamp_ms)
+    if isinstance(record, Rekeyed):
+        value = turn.freezer.as_json(record.frozen)
+        record = None
     return DeadLetter(
         flow=turn.placement.flow,
         step=step,

@@ -16,13 +16,14 @@ class Dedup(StatefulStep):
         name: str,
         turn: Turn,
         cell: int,
+        stage: int,
         id: Callable[[Any], Key],
         window_ms: int,
         emit: Inlet,
     ) -> None:
         super().__init__(name, turn, cell)
         self._id, self._emit = id, emit
-        self._seen = WindowedSets(turn.state, side_prefix(cell, b"i"), window_ms)
+        self._seen = WindowedSets(turn.state, stage, side_prefix(cell, b"i"), window_ms)
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn, id = self.turn, self._id

@@ -1,143 +1,151 @@
 """The engine: runs a flow for one partition. Kafka workers and the simulation both drive it.
 
-    step(records) and advance(clock), any number of times
+    step(records) and advance(clocks), any number of times
     seal() -> one transaction -> settle()
 
 More steps may come between `seal` and `settle`. If the transaction fails, the engine is thrown
 away, and a new one starts from the store.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from ingather.streams.backlog import Run
+from ingather.streams import dead_letters
+from ingather.streams.backlog import Backlog, Record, Run
+from ingather.streams.errors import RecordError
 from ingather.streams.flow import Flow
 from ingather.streams.freezer import Freezer
 from ingather.streams.graph import Wiring
 from ingather.streams.intake import Intake
-from ingather.streams.manifest import RETIRED, reconcile
+from ingather.streams.manifest import Manifest, OutdatedCode
 from ingather.streams.retired import Retired
+from ingather.streams.route import Forwarded, Parcel, Rekeyed, unpack
+from ingather.streams.stage import Stage
 from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
 from ingather.streams.turn import Placement, Turn
-from ingather.tables.layout import CHECKPOINT, NEVER, ROW, Changes, Checkpoint, Position
-from ingather.tables.rows import Row
+from ingather.tables.layout import CHECKPOINT, ROW, Changes, Checkpoint, Position
 from ingather.tables.state import State
 from ingather.tables.store import Store
-from ingather.tables.windowed import sweep
 
 CACHE_BYTES = 32 << 20
 """For each of the two generations of decoded rows, shared by a flow's engines in one process."""
 
 
 class Commit(NamedTuple):
-    outputs: list[Output]
-    changes: Changes
+    outputs: Sequence[Output] = ()
+    parcels: Sequence[Parcel] = ()
+    changes: Changes = {}  # noqa: RUF012
 
 
 class Engine:
     def __init__(self, flow: Flow, placement: Placement, store: Store) -> None:
-        graph, tables = flow.graph, flow.graph.seal()
+        self._graph = graph = flow.graph.seal()
         self.checkpoint = checkpoint = Checkpoint.decode(store.get(CHECKPOINT))
-        checkpoint.steps = reconcile(checkpoint.steps, tables, graph.retired)
-        types = [object if kind == RETIRED else tables[n].cell_type for n, kind in checkpoint.steps]
-        self._state = State(store, checkpoint, types)
-        topics = {name: source.topic for name, source in graph.sources.items()}
-        self._turn = turn = Turn(placement, self._state, Freezer(topics, checkpoint.topics))
-        numbered = list(enumerate(checkpoint.steps, 1))
-        wiring = Wiring(turn, tables, {n: cell for cell, (n, kind) in numbered if kind != RETIRED})
+        manifest = Manifest(checkpoint, graph)
+        checkpoint.partitioner = checkpoint.partitioner or placement.partitioner
+        self.placement = placement = replace(placement, partitioner=checkpoint.partitioner)
+        self._state = State(store, checkpoint, manifest.cell_types)
+        topics = [source.topic for source in graph.sources.values()]
+        self._turn = turn = Turn(placement, self._state, Freezer(topics))
+        self._wiring = wiring = Wiring(turn, graph, manifest.cells)
         self._intakes = {name: Intake(source, wiring) for name, source in graph.sources.items()}
-        self._steps: list[StatefulStep] = [
-            Retired(name, turn, cell) if kind == RETIRED else wiring.step(name)
-            for cell, (name, kind) in numbered
+        staged: list[list[StatefulStep]] = [[] for _ in manifest.timer_cells]
+        for name in manifest.cells:
+            staged[graph.steps[name].stage].append(wiring.step(name))
+        staged[0] += [Retired(name, turn, cell) for name, cell in manifest.retired]
+        self._stages = [
+            Stage(turn, number, cell, staged[number])
+            for number, cell in enumerate(manifest.timer_cells)
         ]
-        self._wiring = wiring
 
     @property
     def next_due_ms(self) -> int:
-        """When the clock next has work, as far as sealed rows go."""
-        return min([self._state.timers.next_ms, *(step.chore_ms for step in self._steps)])
+        """When a clock next has work, as far as sealed rows go."""
+        return min(stage.next_due_ms for stage in self._stages)
 
     @property
-    def has_changes(self) -> bool:
-        return bool(self._state.rows.dirty or self._state.entries.pending or self._turn.outputs)
+    def finished_ms(self) -> list[int]:
+        """For each stage, the time up to which nothing is left to fire. Ask after sealing."""
+        stages = zip(self._stages, self.checkpoint.clocks_ms, strict=True)
+        return [min(clock_ms, stage.next_due_ms - 1) for stage, clock_ms in stages]
 
     @property
     def unsealed_bytes(self) -> int:
         """About how much memory waits for the next commit."""
-        taken = sum(intake.size_bytes for intake in self._intakes.values())
-        return taken + self._turn.output_bytes + self._state.rows.loaded_bytes
+        turn = self._turn
+        return turn.unsealed_bytes + turn.outbox.size_bytes + self._state.rows.loaded_bytes
 
     def step(self, runs: Iterable[Run], now_ms: int) -> None:
         """Run each record through every step before the next one starts."""
-        self._turn.now_ms = max(now_ms, self.checkpoint.clock_ms)
+        turn = self._turn
+        turn.now_ms = max(now_ms, self.checkpoint.clocks_ms[0])
         for backlog, records in runs:
-            self._intakes[backlog.topic].take(backlog, records)
+            if backlog.topic == turn.placement.route:
+                self._receive(records)
+            else:
+                self._intakes[backlog.topic].take(backlog, records)
+        self._state.undo.clear()
 
-    def advance(self, clock_ms: int, now_ms: int, limit: int) -> bool:
-        """All input written by `clock_ms` has been handled: fire about `limit` of what is due.
+    def advance(self, clocks_ms: Sequence[int], now_ms: int, limit: int) -> bool:
+        """Each stage has had all that was written by its clock: fire about `limit` of what is due.
 
         Returns whether there was any.
         """
-        clock_ms = self.checkpoint.clock_ms = max(clock_ms, self.checkpoint.clock_ms)
-        if self.next_due_ms > clock_ms:
-            return False
-        self._turn.now_ms, self._turn.record = max(now_ms, clock_ms), None
-        for due_ms, subject in self._state.timers.take_due(clock_ms, limit):
-            if isinstance(subject, bytes):
-                sweep(self._state, subject, clock_ms)
-            elif self._row(subject)[0] == due_ms:  # otherwise an earlier timer has replaced it
-                self._wake(subject, clock_ms)
-        for step in self._steps:
-            if step.chore_ms <= clock_ms:
-                for key in step.chore(limit):
-                    self._wake(key, clock_ms)
-        return True
+        clocks, turn, busy = self.checkpoint.clocks_ms, self._turn, False
+        for number, stage in enumerate(self._stages):
+            # Older code may have had more stages. Their timers move as they fire.
+            clocks[number] = max(clocks[number], clocks_ms[min(number, len(clocks_ms) - 1)])
+            turn.now_ms, turn.record = max(now_ms, clocks[0]), None
+            busy |= stage.fire(clocks[number], limit)
+        return busy
 
-    def seal(self, positions: list[Position], now_ms: int, engines: int = 1) -> Commit:
+    def seal(self, backlogs: Iterable[Backlog], now_ms: int, engines: int = 1) -> Commit:
         """The effects since the last seal, with the input positions that they stand for."""
-        turn = self._turn
-        self.checkpoint.positions, self.checkpoint.written_ms = positions, now_ms
-        commit = Commit(turn.outputs, self._state.seal(self._due, CACHE_BYTES // engines))
-        turn.outputs, turn.output_bytes = [], 0
-        for intake in self._intakes.values():
-            intake.size_bytes = 0
+        turn, checkpoint = self._turn, self.checkpoint
+        positions: list[Position] = [*checkpoint.positions, *(b.position for b in backlogs)]
+        checkpoint.positions = list({(at.topic, at.partition): at for at in positions}.values())
+        checkpoint.written_ms = now_ms
+        for stage in self._stages:
+            stage.schedule()
+        commit = Commit(turn.outputs, turn.outbox.seal(), self._state.seal(CACHE_BYTES // engines))
+        turn.outputs, turn.unsealed_bytes = [], 0
         return commit
 
     def settle(self, changelog_offset: int) -> None:
         """The sealed commit is durable, and ends before this offset."""
         self._state.entries.settle(changelog_offset)
 
-    def describe(self, name: str, key: str) -> dict[str, Any] | None:
-        """What a step holds for a key in this engine's state."""
-        step, turn = self._wiring.step(name), self._turn
-        turn.key, turn.row = (
-            key,
-            self._state.rows.decode(self._state.entries.get(ROW + key.encode())),
-        )
-        stored = turn.row[step.cell]
+    def look_up(self, name: str, key: str) -> tuple[Any, Any]:
+        """A step, and its cell for a key as of the last seal."""
+        step, turn, state = self._wiring.step(name), self._turn, self._state
+        turn.key, turn.row = key, state.rows.decode(state.entries.get(ROW + key.encode()))
+        return step, turn.row[step.cell]
+
+    def describe(self, name: str, key: str) -> Any:
+        """What a step holds for a key, as plain data, or None."""
+        step, stored = self.look_up(name, key)
         return None if stored is None else step.describe(stored)
 
-    def _row(self, key: str) -> Row:
-        rows = self._state.rows
-        return rows.recent.get(key) or rows.load(key)
+    def _receive(self, parcels: Sequence[Record]) -> None:
+        items: list[Any] = []
+        for parcel in parcels:
+            items += unpack(parcel.value or b"")
+            self._turn.unsealed_bytes += len(parcel.value or b"")
+        for topic, run in groupby(items, lambda item: getattr(item, "topic", None)):
+            if topic in self._intakes:
+                self._intakes[topic].handle(run)
+                continue
+            for item in run:
+                if topic is None and item.step in self._graph.hops:
+                    self._wiring.step(item.step).receive(item)
+                else:
+                    self._stray(item, topic or item.step)
 
-    def _due(self, row: Row) -> int:
-        earliest_ms = NEVER
-        for step in self._steps:
-            stored = row[step.cell]
-            if stored is not None and (due_ms := step.due(stored)) < earliest_ms:
-                earliest_ms = due_ms
-        return earliest_ms
-
-    def _wake(self, key: str, clock_ms: int) -> None:
-        """Wake a row's cells in the order of their times, as one may feed the next."""
-        turn, row = self._turn, self._row(key)
-        turn.key, turn.row = key, row
-        while (due_ms := self._due(row)) <= clock_ms:
-            turn.time_ms = due_ms
-            filled = (step for step in self._steps if row[step.cell] is not None)
-            next(step for step in filled if step.due(row[step.cell]) == due_ms).wake()
-        self._state.undo.clear()
-        row[0] = NEVER  # so that sealing sets its next timer
-        self._state.rows.dirty[key] = row
+    def _stray(self, item: Forwarded | Rekeyed, name: str) -> None:
+        if name not in self._graph.retired:
+            raise OutdatedCode(name, "Records are on their way to")
+        self._turn.record, self._turn.row = item, []
+        dead_letters.report_failure(self._turn, RecordError(f"{name} was retired"), name)

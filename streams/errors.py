@@ -1,7 +1,5 @@
 """Errors, split by who is at fault."""
 
-from ingather.tables.errors import Halt
-
 
 class FlowError(Exception):
     """The flow is described wrongly. Raised when it is defined, before any record is read."""
@@ -9,7 +7,3 @@ class FlowError(Exception):
 
 class RecordError(Exception):
     """One record cannot be handled. It goes to the dead-letter topic and the flow goes on."""
-
-
-class WrongPartition(Halt):
-    """A record came on a partition that does not own its key."""

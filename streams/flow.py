@@ -1,28 +1,32 @@
 """Flows: descriptions of what to do with records. Defining one does no I/O."""
 
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from datetime import timedelta
+from typing import Any, Literal, Never
 
-from ingather.streams.checks import check_function, check_name
+from typing_extensions import TypeVar
+
+from ingather.streams.checks import check_function, check_name, check_whole
 from ingather.streams.errors import FlowError
 from ingather.streams.graph import Graph, Node, Source
 from ingather.streams.stream import Stream
+from ingather.streams.table import Table
 from ingather.streams.topic import Topics
 
 T = TypeVar("T")
+S = TypeVar("S")
+E = TypeVar("E", default=Never)
 
 
 class Flow:
     """Its name identifies its state, so a renamed flow starts afresh.
 
-    `partitions` is fixed when the flow first runs. By default it is that of the inputs.
+    `partitions` is by default that of the inputs. Changing it later takes a resize.
     """
 
     def __init__(self, name: str, *, partitions: int | None = None) -> None:
         self.name = check_name(name, "flow")
-        if partitions is not None and (type(partitions) is not int or partitions < 1):
-            raise FlowError(f"partitions= is {partitions!r}. Give a positive whole number.")
-        self.partitions = partitions
+        self.partitions = None if partitions is None else check_whole(partitions, "partitions", 1)
         self.graph = Graph()
 
     def __repr__(self) -> str:
@@ -60,15 +64,38 @@ class Flow:
                     "stream in a variable, and branch from that with filter()."
                 )
             sources.append(source)
-        node = Node(f"read({' | '.join(topic.name for topic in topics.topics)})", tuple(sources))
+        node = Node(
+            f"read({' | '.join(topic.name for topic in topics.topics)})", None, tuple(sources)
+        )
         for source in sources:
             source.streams.append(node)
         self.graph.must_be_read.append((node,))
         return Stream(self.graph, node)
 
+    def table(
+        self,
+        name: str,
+        model: type[S],
+        *,
+        emits: type[E] | None = None,
+        initial: Callable[[], S] | None = None,
+        remember: timedelta | None = None,
+        upgrade: Callable[[Any], object] | None = None,
+    ) -> Table[S, E]:
+        """A state for each routing key, which starts as `model()` or `initial()`.
+
+        `emits` is the type of the table's `events`. With `remember`, a key is deleted that long
+        after its last event. `upgrade` converts the JSON of a state that the model now rejects.
+        """
+        return Table(self.graph, name, model, emits, initial, remember, upgrade)
+
     def retire(self, name: str) -> None:
-        """Delete the state of a step that the flow no longer has, open groups included."""
-        self.graph.check_open()
-        if check_name(name, "step") in self.graph.tables:
+        """Give up a step or a topic that the flow no longer has.
+
+        A step's state is deleted, open groups included. Records on their way become dead letters.
+        """
+        graph = self.graph
+        graph.check_open()
+        if check_name(name, "step") in {*graph.steps, *graph.hops}:
             raise FlowError(f"{name!r} cannot be retired while the flow has a step of that name.")
-        self.graph.retired.add(name)
+        graph.retired.add(name)

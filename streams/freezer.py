@@ -1,10 +1,11 @@
-"""Values as steps store them: a tag byte, then the topic's own document or a pickle.
+"""Values as steps store them: a tag, then the topic's own document or a pickle.
 
 A value that comes straight from a topic is never encoded again. Steps pass it on together with
 its frozen form, or with None once a user's function has made a new value.
 """
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pydantic_core import to_json
@@ -15,47 +16,52 @@ from ingather.tables import values
 from ingather.tables.errors import IncompatibleState
 
 MAX_VALUE_BYTES = 1 << 20
-_PICKLED = 0
+_TAG_BYTES = 4
+_PICKLED = bytes(_TAG_BYTES)
+
+
+def tag_of(topic: str) -> bytes:
+    return (zlib.crc32(topic.encode()) or 1).to_bytes(_TAG_BYTES)
+
+
+def check_size(data: bytes) -> bytes:
+    if len(data) > MAX_VALUE_BYTES:
+        raise RecordError(
+            f"a value of {len(data):,} bytes cannot be stored; the limit is {MAX_VALUE_BYTES:,}"
+        )
+    return data
 
 
 class Freezer:
-    def __init__(self, topics: Mapping[str, Topic[Any]], tagged: list[str]) -> None:
-        """`tagged` lists the topics that have ever had a tag, and gains the new ones."""
-        tagged += [name for name in topics if name not in tagged]
-        self._tagged = tagged
-        self._parsers = {self.tag(name)[0]: topic.codec.parse for name, topic in topics.items()}
-
-    def tag(self, topic: str) -> bytes:
-        return bytes([self._tagged.index(topic) + 1])
+    def __init__(self, topics: Iterable[Topic[Any]]) -> None:
+        self._parsers: dict[bytes, Callable[[bytes], Any]] = {_PICKLED: values.load}
+        self._parsers |= {tag_of(topic.name): topic.codec.parse for topic in topics}
 
     def freeze(self, value: object, frozen: bytes | None) -> bytes:
-        if frozen is None:
-            frozen = bytes([_PICKLED]) + values.dump(value)
-        if len(frozen) > MAX_VALUE_BYTES:
-            raise RecordError(
-                f"a value of {len(frozen):,} bytes cannot be stored; "
-                f"the limit is {MAX_VALUE_BYTES:,}"
-            )
-        return frozen
+        if frozen is not None and len(frozen) <= MAX_VALUE_BYTES:
+            return frozen
+        return check_size(frozen or _PICKLED + values.dump(value))
 
     def thaw(self, frozen: bytes) -> Any:
-        tag = frozen[0]
-        if tag != _PICKLED and tag not in self._parsers:
+        parse = self._parsers.get(frozen[:_TAG_BYTES])
+        if parse is None:
             raise IncompatibleState(
-                f"An open group holds a record from {self._tagged[tag - 1]}, which the flow no "
-                "longer reads. Keep reading that topic until its groups have closed."
+                "A step holds a record from a topic that the flow no longer reads. Keep reading "
+                "that topic until its groups have closed and its buffers are empty."
             )
         try:
-            return values.load(frozen[1:]) if tag == _PICKLED else self._parsers[tag](frozen[1:])
+            return parse(frozen[_TAG_BYTES:])
         except Exception as error:
             raise IncompatibleState(
-                "An open group holds a value that the flow's models no longer accept. Give new "
-                "fields a default, and keep old classes importable, until such groups have "
-                f"closed. {type(error).__name__}: {error}"
+                "A step holds a value that the flow's models no longer accept. Give new fields a "
+                "default, and keep old classes importable, until such values have been passed "
+                f"on. {type(error).__name__}: {error}"
             ) from error
 
     def as_json(self, frozen: bytes) -> bytes:
-        return to_lenient_json(self.thaw(frozen)) if frozen[0] == _PICKLED else frozen[1:]
+        if frozen.startswith(_PICKLED):
+            return to_lenient_json(self.thaw(frozen))
+        return frozen[_TAG_BYTES:]
 
 
 def to_lenient_json(value: object) -> bytes:

@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from ingather.streams.aggregator import Aggregator, Outlets, Rules
-from ingather.streams.checks import accepts, check_duration, check_function
+from ingather.streams.checks import accepts, check_duration, check_function, check_whole
 from ingather.streams.completeness import Completeness
 from ingather.streams.errors import FlowError
-from ingather.streams.graph import Node, Table, Wiring, fan_out
+from ingather.streams.graph import Named, Node, Wiring, fan_out
 from ingather.streams.group import Group
 from ingather.streams.keys import Key
 from ingather.streams.outcomes import Incomplete, Late, Result
@@ -64,10 +64,13 @@ class _Correlation:
             check_function(distinct, "distinct=", "member")
         if hold_for is not None and opened_by is None:
             raise FlowError("hold_for= is how long members wait for an opener. Add opened_by=.")
-        if type(max_members) is not int or max_members < 1:
-            raise FlowError(f"max_members= is {max_members!r}. Give a positive whole number.")
+        check_whole(max_members, "max_members", 1)
         self._check_stream(opened_by, "opened_by")
-        members._graph.claim(name, members._node, *([opened_by._node] if opened_by else []))
+        self._step = members._graph.add(Named(name, "gather", Group | int))
+        self._step.unfinished = (
+            f"gather({name!r}) is unfinished. Go on with .until(...) and then .lowest(), "
+            ".highest(), .first(), .fold(), .collect() or .using()."
+        )
 
     def _check_stream(self, stream: Stream[Any] | None, argument: str) -> None:
         if stream is not None and getattr(stream, "_graph", None) is not self._members._graph:
@@ -88,8 +91,8 @@ class _Correlation:
             )
         if signal_all is not None and not signal_all._node.sources:
             raise FlowError(
-                "Every partition reads signal_all= for itself, so it cannot come from dedup() or "
-                "gather(). Pass flow.read(TOPIC), with filter() or map() if need be."
+                "Every partition reads signal_all= for itself, so it cannot come from a named "
+                "step. Pass flow.read(TOPIC), with filter() or map() if need be."
             )
         return Until(self, until, signal, signal_all)
 
@@ -221,12 +224,14 @@ class Until(Generic[T, O, L]):
     def _finish(self, reducer: Reducer) -> Gathered[Any, Any, Any, Any]:
         given, signal, signal_all = self._correlation, self._signal, self._signal_all
         name, members, opened_by = given._name, given._members, given._opened_by
-        graph = members._graph
-        if graph.tables[name] is not None:
+        graph, step = members._graph, given._step
+        if not step.unfinished:
             raise FlowError(f"gather({name!r}) has its algorithm. Gather again under another name.")
-        values, results, incomplete, _ = nodes = [Node(f"{name}.{x}") for x in Outlets._fields]
+        values, results, incomplete, _ = nodes = [
+            Node(f"{name}.{x}", step) for x in Outlets._fields
+        ]
 
-        def build(wiring: Wiring, cell: int) -> Aggregator:
+        def build(wiring: Wiring) -> Aggregator:
             rules = Rules(
                 has_opener=opened_by is not None,
                 distinct=given._distinct,
@@ -238,8 +243,8 @@ class Until(Generic[T, O, L]):
                 heeds_all=signal_all is not None,
                 reports_incomplete=not 0 < incomplete.drops == len(incomplete.readers),
             )
-            outlets = Outlets(*(wiring.inlet(node) if node.readers else None for node in nodes))
-            return Aggregator(name, wiring.turn, cell, rules, outlets)
+            outlets = Outlets(*map(wiring.outlet, nodes))
+            return Aggregator(name, wiring.turn, wiring.cells[name], rules, outlets)
 
         # Open groups lack what these need, so adding one later is a change of kind.
         traits = {
@@ -249,14 +254,14 @@ class Until(Generic[T, O, L]):
             "signal_all": signal_all,
         }
         kind = ", ".join([f"gather, {reducer.kind}", *(trait for trait in traits if traits[trait])])
-        graph.tables[name] = Table(kind, Group | int, build)
+        step.kind, step.build, step.unfinished = kind, build, None
+        step.inputs = [stream._node for stream in (members, opened_by, signal) if stream]
         graph.must_be_read.append((values, results))
-        # A value on two of these streams opens its group, then joins it, then ends it.
+        # If one stream is several of these, a value opens its group, then joins it, then ends it.
         if opened_by is not None:
             opened_by._read(lambda wiring: wiring.step(name).take_opener)
         members._read(lambda wiring: wiring.step(name).take_member)
         if signal is not None:
-            graph.key(signal._node)
             signal._read(lambda wiring: wiring.step(name).take_signal)
         if signal_all is not None:
             signal_all._read(lambda _: fan_out([]))

@@ -20,11 +20,13 @@ class Group(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     value: bytes | None = None
     """The reducer's one value."""
     members: bytes = b""
-    """Before the group opens, the members that it holds, each behind its own time."""
     opener: bytes | None = None
     senders: bytes = b""
     idle_ms: int = 0
     unfolded: tuple[bytes, ...] = ()
+    held: bytes = b""
+    """Members that cannot be judged yet, each behind its own time."""
+    held_count: int = 0
 
     def limit(self, time_ms: int, reason: Reason) -> None:
         if time_ms < self.limit_ms:

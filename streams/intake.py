@@ -1,13 +1,15 @@
-"""Takes one topic's records in: decodes each, finds its row, and gives it its turn."""
+"""Takes one topic's records in: decodes each, and gives it its turn or sends it to its owner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ingather.streams import dead_letters
 from ingather.streams.backlog import Backlog, Record
-from ingather.streams.errors import RecordError, WrongPartition
+from ingather.streams.errors import RecordError
+from ingather.streams.freezer import tag_of
 from ingather.streams.graph import Source, Wiring, fan_out
-from ingather.streams.keys import as_text, partition_of
+from ingather.streams.keys import as_text
+from ingather.streams.route import Forwarded
 from ingather.streams.step import Step
 from ingather.tables.errors import Halt
 from ingather.tables.rows import Row
@@ -17,37 +19,34 @@ class Intake(Step):
     def __init__(self, source: Source, wiring: Wiring) -> None:
         super().__init__(f"read({source.topic.name})", wiring.turn)
         turn, self._source = wiring.turn, source
-        self._tag = turn.freezer.tag(source.topic.name)
+        self._tag = tag_of(source.topic.name)
         self._inlet = fan_out([wiring.inlet(node) for node in source.streams])
         self._reached: list[object] = []
         self._signals = [
             (wiring.step(name), path(turn, lambda value, _: self._reached.append(value)))
             for name, path in source.signals
         ]
-        self.size_bytes = 0
-        """Of the records since the last commit."""
 
     def take(self, backlog: Backlog, records: Sequence[Record]) -> None:
         placement = self.turn.placement
         self.turn.backlog = backlog
         if backlog.partition % placement.partitions == placement.partition:
-            self._handle(records)
+            self.handle(records)
         if self._signals:
             for record in records:
                 self._signal(record)
 
-    def _handle(self, records: Sequence[Record]) -> None:
+    def handle(self, records: Iterable[Record]) -> None:
         # The hot loop. Names are bound once, and each object is freed while the CPU's cache
         # still holds it.
         turn, source, inlet, tag = self.turn, self._source, self._inlet, self._tag
-        state, now_ms, attempt = turn.state, turn.now_ms, turn.attempt
-        clock_ms, recent, undo = state.checkpoint.clock_ms, state.rows.recent, state.undo
+        now_ms, attempt = turn.now_ms, turn.attempt
+        clock_ms, recent = turn.state.checkpoint.clocks_ms[0], turn.state.rows.recent
         codec, key_of, where = source.topic.codec, source.topic.key, source.where
         parse, has_headers = codec.parse, bool(codec.header_fields)
         size_bytes = 0
-        error: Exception | None
-        for turn.record in records:
-            record = turn.record
+        for record in records:
+            turn.record = record
             try:
                 document = record.value
                 if document is None:
@@ -63,7 +62,8 @@ class Intake(Step):
                 key = key_of(value)
                 if type(key) is not str or (row := recent.get(key)) is None:
                     key = as_text(key, "routing key")
-                    row = recent.get(key) or self._load(key)
+                    if (row := recent.get(key) or self._load_or_forward(key, record)) is None:
+                        continue
             except (Halt, MemoryError):
                 raise
             except Exception as undecodable:
@@ -78,39 +78,30 @@ class Intake(Step):
             error = attempt(inlet, value, tag + document)
             if error is not None:
                 dead_letters.report_failure(turn, error, self.name)
-        undo.clear()
-        self.size_bytes += size_bytes
+        turn.unsealed_bytes += size_bytes
 
     def _tombstone(self) -> None:
         if self._source.tombstones == "fail":
             raise RecordError('the record has no value; read(..., tombstones="skip") skips such')
         self.count("tombstones")
 
-    def _load(self, key: str) -> Row:
+    def _load_or_forward(self, key: str, record: Record) -> Row | None:
         turn = self.turn
         if not self._source.keyed:
             return turn.state.rows.decode(None)
-        owner = partition_of(key.encode(), turn.placement.partitions)
-        if owner != turn.placement.partition:
-            assert turn.backlog
-            assert turn.record
-            raise WrongPartition(
-                f"The record at offset {turn.record.offset} of {turn.backlog.topic} partition "
-                f"{turn.backlog.partition} has the routing key {key!r}, which belongs to "
-                f"partition {owner} of {turn.placement.partitions}. Handling it could start a "
-                "second group. Producers must send the routing key as the Kafka key and place it "
-                "by murmur2 (with confluent-kafka or kcat, set partitioner=murmur2_random), on a "
-                f"topic of {turn.placement.partitions} partitions. Write the records that way to "
-                "a new topic, and read that one."
-            )
-        return turn.state.rows.load(key)
+        owner = turn.placement.owner(key)
+        if owner == turn.placement.partition:
+            return turn.state.rows.get(key)
+        origin = turn.origin
+        assert origin
+        forwarded = Forwarded(*origin, record.key, record.value, record.headers)
+        turn.outbox.add(owner, min(origin[3] or turn.now_ms, turn.now_ms), forwarded)
+        return None
 
     def _signal(self, record: Record) -> None:
         """Every task sees the record, but only one counts it or reports its failure."""
-        turn, source = self.turn, self._source
-        time_ms = max(
-            min(record.timestamp or turn.now_ms, turn.now_ms), turn.state.checkpoint.clock_ms
-        )
+        turn, source, state = self.turn, self._source, self.turn.state
+        time_ms = min(record.timestamp or turn.now_ms, turn.now_ms)
         for aggregator, path in self._signals:
 
             def probe(*_: Any, path: Any = path) -> None:
@@ -119,8 +110,8 @@ class Intake(Step):
                     as_text(source.topic.key(value), "routing key")
                     path(value, None)
 
-            turn.row = []
+            turn.row, mark = [], len(state.undo)
             self._reached.clear()
             if turn.attempt(probe, None, None) is None and self._reached:
-                aggregator.signal_all(time_ms)
-            turn.state.undo_to(0)
+                aggregator.signal_all(max(time_ms, state.checkpoint.clocks_ms[0]))
+            state.undo_to(mark)

@@ -1,8 +1,9 @@
 """Routing keys and ids are text, and a key's partition is the one that producers pick."""
 
+import zlib
 from datetime import date
 from enum import Enum
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 from uuid import UUID
 
 import msgspec
@@ -11,6 +12,8 @@ from murmurhash2 import murmurhash2
 from ingather.streams.errors import RecordError
 
 Key: TypeAlias = "str | int | UUID | date | Enum | type | tuple[Key, ...]"
+
+Partitioner = Literal["murmur2", "crc32"]
 
 MAX_KEY_CHARS = 1000
 _KAFKA_SEED = 0x9747B28C
@@ -44,5 +47,8 @@ def as_text(key: object, role: str) -> str:
     return text
 
 
-def partition_of(key: bytes, partitions: int) -> int:
+def partition_of(key: bytes, partitions: int, partitioner: Partitioner = "murmur2") -> int:
+    """By murmur2 as in Java, aiokafka and Faust, or by crc32 as in confluent-kafka and kcat."""
+    if partitioner == "crc32":
+        return zlib.crc32(key) % partitions
     return (murmurhash2(key, _KAFKA_SEED) & 0x7FFFFFFF) % partitions

@@ -25,6 +25,7 @@ Reason = Literal[
 """Why a group closed: the name of the condition that was met first."""
 
 LateReason = Literal["closed", "already_open", "unexpected"]
+LetterReason = Literal["failed", "late", "incomplete", "gap"]
 
 
 class Result(BaseModel, Generic[T_co, O_co], frozen=True):
@@ -58,6 +59,17 @@ class Late(BaseModel, Generic[T_co], frozen=True):
     reason: LateReason
 
 
+class Gap(BaseModel, frozen=True):
+    """Event numbers, from `first` to `last`, that have not come within `gap_timeout`."""
+
+    key: str
+    first: int
+    last: int
+    waiting: int
+    """How many later events are in the buffer."""
+    status: Literal["waiting", "skipped", "abandoned"]
+
+
 class Origin(BaseModel, frozen=True):
     topic: str
     partition: int
@@ -70,11 +82,11 @@ class DeadLetter(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes
 
     flow: str
     step: str
-    reason: Literal["failed", "late", "incomplete"]
+    reason: LetterReason
     error: str
     routing_key: str | None
     origin: Origin | None
-    """Set when the key, value and headers are those of an input record."""
+    """The input record behind it, unless a deadline or a stored value was."""
     key: bytes | None
     value: bytes | None
     headers: list[tuple[str, bytes | None]]

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ingather.streams.turn import Turn
+from ingather.streams import dead_letters
+from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import NEVER
 
 
@@ -31,12 +32,23 @@ class StatefulStep(Step, ABC):
         """When a cell that holds this must be woken."""
 
     @abstractmethod
-    def describe(self, stored: Any) -> dict[str, Any]:
+    def describe(self, stored: Any) -> Any:
         """The cell of the key that has the turn, as its table shows it."""
 
     def wake(self) -> None:
         """The cell's time has come."""
         self.turn.row[self.cell] = None
+
+    def replay(self, inlet: Inlet, frozen: bytes, time_ms: int) -> bool:
+        """Give a stored value a turn of its own, so that its failure costs nothing else."""
+        turn = self.turn
+        outer = turn.record, turn.time_ms
+        turn.record, turn.time_ms = None, time_ms
+        error = turn.attempt(inlet, turn.freezer.thaw(frozen), frozen)
+        if error is not None:
+            dead_letters.report_failure(turn, error, self.name, turn.freezer.as_json(frozen))
+        turn.record, turn.time_ms = outer
+        return error is None
 
     def chore(self, limit: int) -> list[str]:
         """Do a part of that work, and return the keys to wake for it."""

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
-from ingather.streams.checks import check_duration, check_function
+from ingather.streams.checks import check_duration, check_function, check_whole
 from ingather.streams.dedup import Dedup
 from ingather.streams.errors import FlowError
 from ingather.streams.gathering import MAX_MEMBERS, Gathering, OpenedGathering
-from ingather.streams.graph import Graph, Node, Reader, Table
+from ingather.streams.graph import Graph, Named, Node, Reader
 from ingather.streams.keys import Key
+from ingather.streams.numbering import Numbering
+from ingather.streams.outcomes import Gap
+from ingather.streams.rekey import Rekey
+from ingather.streams.resequencer import Order, Resequencer, Sequence
 from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Turn
@@ -47,16 +51,64 @@ class Stream(Generic[T_co]):
         """Drop a value whose id came under the same routing key within `remember`."""
         check_function(id, "id=", "value")
         window_ms = check_duration(remember, "remember")
-        self._graph.claim(name, self._node)
-        fresh = Node(f"dedup({name!r})")
-        self._graph.must_be_read.append((fresh,))
-        self._graph.tables[name] = Table(
-            "dedup",
-            bytes,
-            lambda wiring, cell: Dedup(name, wiring.turn, cell, id, window_ms, wiring.inlet(fresh)),
+        step, fresh = self._then(Named(name, "dedup", bytes))
+        step.build = lambda wiring: Dedup(
+            name, wiring.turn, wiring.cells[name], step.stage, id, window_ms, wiring.inlet(fresh)
         )
-        self._read(lambda wiring: wiring.step(name).take)
         return self._at(fresh)
+
+    def key_by(self, name: str, key: Callable[[T_co], Key]) -> "Stream[T_co]":
+        """Give each value a new routing key, and so send it to that key's owner."""
+        check_function(key, "key_by()", "value")
+        step, rekeyed = self._then(Named(name, "key_by"), is_hop=True)
+        step.build = lambda wiring: Rekey(name, wiring.turn, key, step.stage, wiring.inlet(rekeyed))
+        return self._at(rekeyed)
+
+    def resequence(
+        self,
+        name: str,
+        *,
+        number: Callable[[T_co], int],
+        gap_timeout: timedelta,
+        remember: timedelta,
+        first: int | None = 1,
+        max_buffer: int = 100_000,
+        on_gap: Literal["wait", "skip"] = "wait",
+    ) -> "Resequenced[T_co]":
+        """Put each key's events in the order of their numbers, and drop repeats.
+
+        Numbers count up by one from `first`, or if that is None, from the first that comes. A gap
+        that lasts `gap_timeout` is reported. A key that is quiet for `remember` is forgotten.
+        """
+        check_function(number, "number=", "event")
+        if on_gap not in ("wait", "skip"):
+            raise FlowError(f'on_gap= is {on_gap!r}. Give "wait" or "skip".')
+        order = Order(
+            number,
+            None if first is None else check_whole(first, "first", 0),
+            check_duration(gap_timeout, "gap_timeout"),
+            check_duration(remember, "remember"),
+            check_whole(max_buffer, "max_buffer", 1),
+            skips=on_gap == "skip",
+        )
+        if remember <= gap_timeout:
+            raise FlowError("remember= must be longer than gap_timeout=, or no gap is reported.")
+        step, ordered = self._then(Named(name, "resequence", Sequence))
+        gaps = Node(f"{name}.gaps", step)
+        step.build = lambda wiring: Resequencer(
+            name, wiring.turn, wiring.cells[name], order, wiring.inlet(ordered), wiring.outlet(gaps)
+        )
+        return Resequenced(self._graph, ordered, self._at(gaps))
+
+    def numbered(self, name: str, into: Callable[[T_co, int], U], *, first: int = 1) -> "Stream[U]":
+        """Replace each value with what `into` makes of it and its routing key's next number."""
+        check_function(into, "numbered()", "value", "number")
+        check_whole(first, "first", 0)
+        step, numbered = self._then(Named(name, "numbered", int))
+        step.build = lambda wiring: Numbering(
+            name, wiring.turn, wiring.cells[name], into, first, wiring.inlet(numbered)
+        )
+        return self._at(numbered)
 
     @overload
     def gather(
@@ -105,7 +157,7 @@ class Stream(Generic[T_co]):
         if not isinstance(topic, Topic):
             raise FlowError(f"to() needs one Topic(name, Model, key=...), and got {topic!r}.")
         self._read(lambda wiring: Write(wiring.turn, topic).take)
-        self._graph.outputs.add(topic.name)
+        self._graph.outputs[topic.name] = topic
 
     def drop(self) -> None:
         """Count the values and let them go."""
@@ -115,6 +167,14 @@ class Stream(Generic[T_co]):
     def _read(self, reader: Reader) -> None:
         self._graph.check_open()
         self._node.readers.append(reader)
+
+    def _then(self, step: Named, *, is_hop: bool = False) -> tuple[Named, Node]:
+        """Add a named step that reads this stream alone, and return it with the stream it makes."""
+        self._graph.add(step, is_hop=is_hop).inputs.append(self._node)
+        self._read(lambda wiring: wiring.step(step.name).take)
+        node = Node(f"{step.kind}({step.name!r})", step)
+        self._graph.must_be_read.append((node,))
+        return step, node
 
     def _at(self, node: Node) -> "Stream[Any]":
         return Stream(self._graph, node)
@@ -127,7 +187,19 @@ class Stream(Generic[T_co]):
         def build(turn: Turn, emit: Inlet) -> Inlet:
             return step(label, turn, function, emit).take
 
-        node = Node(label, parent.sources, lambda turn, emit: parent.path(turn, build(turn, emit)))
+        node = Node(
+            label,
+            parent.maker,
+            parent.sources,
+            lambda turn, emit: parent.path(turn, build(turn, emit)),
+        )
         self._read(lambda wiring: build(wiring.turn, wiring.inlet(node)))
         self._graph.must_be_read.append((node,))
         return self._at(node)
+
+
+class Resequenced(Stream[T_co]):
+    def __init__(self, graph: Graph, node: Node, gaps: Stream[Gap]) -> None:
+        super().__init__(graph, node)
+        self.gaps = gaps
+        """Goes to the dead-letter topic unless it is read."""

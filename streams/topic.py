@@ -5,7 +5,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from ingather.streams.checks import check_function, check_name
 from ingather.streams.codec import Headers, JsonCodec
-from ingather.streams.keys import Key, as_text
+from ingather.streams.errors import FlowError
+from ingather.streams.keys import Key, Partitioner, as_text
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -32,13 +33,25 @@ class Topics(Generic[T_co]):
 
 
 class Topic(Topics[T]):
-    """A Kafka topic, the model of its records, and where in a record the routing key is."""
+    """A Kafka topic, the model of its records, and where in a record the routing key is.
 
-    def __init__(self, name: str, model: type[T], *, key: Callable[[T], Key]) -> None:
+    `partitioner` is how its producers place keys. A wrong one costs speed, never a result.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: type[T],
+        *,
+        key: Callable[[T], Key],
+        partitioner: Partitioner = "murmur2",
+    ) -> None:
         super().__init__(self)
         self.name = check_name(name, "topic")
         check_function(key, "key=", "record")
-        self.key = key
+        if partitioner not in ("murmur2", "crc32"):
+            raise FlowError(f'partitioner= is {partitioner!r}. Give "murmur2" or "crc32".')
+        self.key, self.partitioner = key, partitioner
         self.codec = JsonCodec(model)
 
     def __repr__(self) -> str:

@@ -7,6 +7,8 @@ from typing import Any
 from ingather.streams.backlog import Backlog, Record
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import Freezer
+from ingather.streams.keys import Partitioner, partition_of
+from ingather.streams.route import Forwarded, Outbox, Rekeyed
 from ingather.streams.topic import Output
 from ingather.tables.errors import Halt
 from ingather.tables.rows import Row
@@ -27,8 +29,13 @@ class Placement:
     flow: str
     partition: int
     partitions: int
+    partitioner: Partitioner
+    route: str
     dead_letters: str
     max_message_bytes: Mapping[str, int] = field(default_factory=dict)
+
+    def owner(self, key: str) -> int:
+        return partition_of(key.encode(), self.partitions, self.partitioner)
 
     def room_bytes(self, topic: str) -> int:
         """How much key, value and headers one record on this topic can have."""
@@ -45,10 +52,21 @@ class Turn:
         self.time_ms = 0
         self.now_ms = 0
         self.backlog: Backlog | None = None
-        self.record: Record | None = None
-        """None while a timer or a held member has the turn."""
+        self.record: Record | Rekeyed | None = None
+        """None while a timer or a stored value has the turn."""
         self.outputs: list[Output] = []
-        self.output_bytes = 0
+        self.outbox = Outbox(placement.room_bytes(placement.route))
+        self.unsealed_bytes = 0
+
+    @property
+    def origin(self) -> tuple[str, int, int, int | None] | None:
+        """The topic, partition, offset and timestamp of the input record behind this turn."""
+        record = self.record
+        if record is None or isinstance(record, Rekeyed):
+            return record.origin if record else None
+        log = record if isinstance(record, Forwarded) else self.backlog
+        assert log
+        return log.topic, log.partition, record.offset, record.timestamp
 
     def attempt(self, inlet: Inlet, value: object, frozen: bytes | None) -> Exception | None:
         """Run a value through the steps. If that raises, undo all of it and return the error."""
@@ -78,5 +96,5 @@ class Turn:
                 f"max.message.bytes leaves room for {room_bytes:,}"
             )
         self.outputs.append(output)
-        self.output_bytes += size_bytes
+        self.unsealed_bytes += size_bytes
         self.state.undo.append(self.outputs.pop)

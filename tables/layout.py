@@ -2,14 +2,14 @@
 
     B                                  a random id, written once; the state starts here
     C                                  the checkpoint
-    R <routing key>                    a row: the state of every step for that key
-    S <step> <kind> <key> <suffix>     what is too large or too numerous for a row
-    T <due> <serial>                   a pack of timers
+    R <routing key>                    a row: one cell for each step, and for each stage's timer
+    S <cell> <kind> <key> <suffix>     what is too large or too numerous for a row
+    T <stage> <due> <serial>           a pack of timers
 
-Values are MessagePack. A step is known by its number, which the checkpoint records.
+The checkpoint, rows and packs are MessagePack.
 """
 
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
@@ -24,17 +24,33 @@ ROW = b"R"
 SIDE = b"S"
 TIMER = b"T"
 
+TIMERS, RETIRED = "timers", "retired"
+"""Kinds of cell that belong to no step."""
+
+_NO_KEY = b"\xff\xff"
+
 Changes = dict[bytes, bytes | None]
 """Entries to write. None deletes."""
 
 
-def side_prefix(step: int, kind: bytes = b"") -> bytes:
-    return SIDE + bytes([step]) + kind
+def side_prefix(cell: int, kind: bytes = b"") -> bytes:
+    return SIDE + bytes([cell]) + kind
 
 
 def side_key(prefix: bytes, key: str, suffix: bytes) -> bytes:
     encoded = key.encode()
     return prefix + len(encoded).to_bytes(2) + encoded + suffix
+
+
+def unkeyed(prefix: bytes) -> bytes:
+    """For side entries that concern every key, of which each partition has a copy."""
+    return prefix + _NO_KEY
+
+
+def split_side_key(entry: bytes) -> tuple[int, str | None]:
+    """Its cell and its routing key."""
+    size = entry[3:5]
+    return entry[1], None if size == _NO_KEY else entry[5 : 5 + int.from_bytes(size)].decode()
 
 
 class Position(msgspec.Struct, frozen=True, array_like=True):
@@ -56,12 +72,16 @@ class Checkpoint(msgspec.Struct):
 
     format: int = FORMAT
     written_ms: int = 0
-    clock_ms: int = 0
+    clocks_ms: list[int] = []
+    """One for each stage."""
     positions: list[Position] = []
-    steps: list[tuple[str, str]] = []
-    """Name and kind. A step's place here, from 1, is its number for good."""
+    cells: list[tuple[str, str]] = []
+    """The name and kind of each cell in a row."""
     topics: list[str] = []
-    """A topic's place here, from 1, tags the stored values that came from it."""
+    """All that the flow has read."""
+    partitioner: Literal["murmur2", "crc32"] | None = None
+    resizing: bool = False
+    """The state is being copied to another partition count, and must not change."""
     timer_serial: int = 0
     counts: dict[str, int] = {}
 

@@ -1,18 +1,17 @@
 """Rows: all that the steps know about one routing key, read and written as one entry.
 
-A row is a list. First comes the time of its timer, then one cell for each step, and these are
-stored. After them come memos, which save decoding and may be dropped at any moment. A cell's
-value is replaced and never changed, so a shallow copy of the row is enough to undo a record.
+A row is a list. First come its cells, which are stored. After them come memos, which save
+decoding and may be dropped at any moment. A cell's value is replaced and never changed, so a
+shallow copy of the row is enough to undo a record.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from ingather.tables.entries import Entries
-from ingather.tables.layout import NEVER, ROW
-from ingather.tables.timers import Timers
+from ingather.tables.layout import ROW
 
 Row = list[Any]
 
@@ -22,12 +21,12 @@ _DECODED_OVERHEAD_BYTES = 500
 class Rows:
     """Keeps recently used rows decoded, in two generations that each have a budget."""
 
-    def __init__(self, entries: Entries, timers: Timers, cell_types: Sequence[Any]) -> None:
-        self._entries, self._timers = entries, timers
+    def __init__(self, entries: Entries, cell_types: Sequence[Any]) -> None:
+        self._entries = entries
         cells = [(f"cell{number}", kind | None, None) for number, kind in enumerate(cell_types)]
-        stored = msgspec.defstruct("StoredRow", [("timer_ms", int), *cells], array_like=True)
+        stored = msgspec.defstruct("StoredRow", cells, array_like=True)
         self._decode = msgspec.msgpack.Decoder(stored).decode
-        self._width = 1 + len(cells)
+        self._width = len(cells)
         self._no_memos: Row = []
         self.recent: dict[str, Row] = {}
         self._older: dict[str, Row] = {}
@@ -46,11 +45,12 @@ class Rows:
 
     def decode(self, data: bytes | None) -> Row:
         if data is None:
-            return [NEVER] + [None] * (self._width - 1) + self._no_memos
+            return [None] * self._width + self._no_memos
         return [*msgspec.structs.astuple(self._decode(data)), *self._no_memos]
 
-    def load(self, key: str) -> Row:
-        """The row for a key that is not in `recent`."""
+    def get(self, key: str) -> Row:
+        if key in self.recent:
+            return self.recent[key]
         row = self._older.pop(key, None)
         if row is None:
             data = self._entries.get(ROW + key.encode())
@@ -60,22 +60,18 @@ class Rows:
         self.recent[key] = row
         return row
 
-    def flush(self, due_of: Callable[[Row], int], budget_bytes: int) -> None:
-        """Write each changed row once. Every stored row has a timer, so none stays for ever."""
-        changes, timers, width = self._entries.pending, self._timers.pending, self._width
+    def flush(self, budget_bytes: int) -> None:
+        """Write each changed row once."""
+        changes, width, blank = self._entries.pending, self._width, [None] * self._width
         encode = msgspec.msgpack.Encoder().encode
         size_bytes = self.loaded_bytes
         for key, row in self.dirty.items():
-            due_ms = due_of(row)
-            if due_ms == NEVER:
-                row[0] = NEVER
+            cells = row[:width]
+            if cells == blank:
                 changes[ROW + key.encode()] = None
-                continue
-            if due_ms < row[0]:
-                row[0] = due_ms
-                timers.append((due_ms, key))
-            changes[ROW + key.encode()] = data = encode(row[:width])
-            size_bytes += len(data)
+            else:
+                changes[ROW + key.encode()] = data = encode(cells)
+                size_bytes += len(data)
         self.dirty.clear()
         self.loaded_bytes = 0
         self._recent_bytes += size_bytes

@@ -6,7 +6,7 @@ from typing import Any
 
 from ingather.tables.entries import Entries
 from ingather.tables.layout import CHECKPOINT, Changes, Checkpoint
-from ingather.tables.rows import Row, Rows
+from ingather.tables.rows import Rows
 from ingather.tables.store import Store
 from ingather.tables.timers import Timers
 
@@ -15,8 +15,10 @@ class State:
     def __init__(self, store: Store, checkpoint: Checkpoint, cell_types: Sequence[Any]) -> None:
         self.checkpoint = checkpoint
         self.entries = Entries(store)
-        self.timers = Timers(self.entries, checkpoint.timer_serial)
-        self.rows = Rows(self.entries, self.timers, cell_types)
+        self.timers = [
+            Timers(self.entries, stage, checkpoint) for stage in range(len(checkpoint.clocks_ms))
+        ]
+        self.rows = Rows(self.entries, cell_types)
         self.undo: list[Callable[[], object]] = []
 
     def put(self, key: bytes, value: bytes | None) -> None:
@@ -31,11 +33,11 @@ class State:
         while len(self.undo) > mark:
             self.undo.pop()()
 
-    def seal(self, due_of: Callable[[Row], int], cache_bytes: int) -> Changes:
+    def seal(self, cache_bytes: int) -> Changes:
         """Everything that changed since the last call, ending in the checkpoint."""
-        self.rows.flush(due_of, cache_bytes)
-        self.timers.flush()
-        self.checkpoint.timer_serial = self.timers.serial
+        self.rows.flush(cache_bytes)
+        for timers in self.timers:
+            timers.flush()
         self.entries.pending[CHECKPOINT] = self.checkpoint.encode()
         return self.entries.seal()
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
@@ -78,6 +78,13 @@ class Store:
         finally:
             del cursor  # a live iterator keeps the lock after close()
         return found
+
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
+        """Every entry, in order of key."""
+        start = b""
+        while entries := self.scan(b"", start, 1000):
+            yield from entries
+            start = entries[-1][0] + b"\0"
 
     def apply(self, changes: Iterable[tuple[bytes, bytes | None]], offset: int) -> None:
         """Write changelog records that end before `offset`, all or none."""

@@ -9,7 +9,7 @@ from operator import itemgetter
 import msgspec
 
 from ingather.tables.entries import Entries
-from ingather.tables.layout import NEVER, TIMER
+from ingather.tables.layout import NEVER, TIMER, Checkpoint
 
 Timer = tuple[int, str | bytes]
 """A time, and a row's routing key or a side entry's key."""
@@ -20,11 +20,12 @@ _PACKS_AT_ONCE = 64
 
 
 class Timers:
-    def __init__(self, entries: Entries, serial: int) -> None:
-        self._entries = entries
-        self.serial = serial
+    """Those of one stage."""
+
+    def __init__(self, entries: Entries, stage: int, checkpoint: Checkpoint) -> None:
+        self._entries, self._checkpoint, self._prefix = entries, checkpoint, TIMER + bytes([stage])
         self.pending: list[Timer] = []
-        first = entries.scan(TIMER, TIMER, 1)
+        first = entries.scan(self._prefix, b"", 1)
         self.next_ms = _time_of(first[0][0]) if first else NEVER
 
     def take_due(self, clock_ms: int, limit: int) -> list[Timer]:
@@ -33,7 +34,9 @@ class Timers:
         if self.next_ms > clock_ms:
             return due
         # Starting at `next_ms` spares RocksDB a walk over the packs that were deleted.
-        packs = self._entries.scan(TIMER, _start(self.next_ms), _PACKS_AT_ONCE)
+        packs = self._entries.scan(
+            self._prefix, self._prefix + self.next_ms.to_bytes(8), _PACKS_AT_ONCE
+        )
         for key, pack in packs:
             self.next_ms = _time_of(key)
             if self.next_ms > clock_ms or len(due) >= limit:
@@ -49,16 +52,12 @@ class Timers:
         self.pending.sort(key=itemgetter(0))
         for _, timers in groupby(self.pending, lambda timer: timer[0] // _PACK_SPAN_MS):
             while pack := list(islice(timers, _PACK_SIZE)):
-                self.serial += 1
-                key = _start(pack[0][0]) + self.serial.to_bytes(8)
+                serial = self._checkpoint.timer_serial = self._checkpoint.timer_serial + 1
+                key = self._prefix + pack[0][0].to_bytes(8) + serial.to_bytes(8)
                 self._entries.pending[key] = msgspec.msgpack.encode(pack)
                 self.next_ms = min(self.next_ms, pack[0][0])
         self.pending.clear()
 
 
-def _start(time_ms: int) -> bytes:
-    return TIMER + time_ms.to_bytes(8)
-
-
 def _time_of(key: bytes) -> int:
-    return int.from_bytes(key[1:9])
+    return int.from_bytes(key[2:10])

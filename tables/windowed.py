@@ -16,7 +16,8 @@ _OUTSIDE = b"\xff\xfd\xfe"
 
 
 class WindowedSets:
-    def __init__(self, state: State, prefix: bytes, window_ms: int) -> None:
+    def __init__(self, state: State, stage: int, prefix: bytes, window_ms: int) -> None:
+        self._timers = state.timers[stage]
         self._state, self._prefix, self._window_ms = state, prefix, window_ms
 
     def add(self, key: str, window: bytes | None, member: str, time_ms: int) -> bytes | None:
@@ -32,7 +33,7 @@ class WindowedSets:
         if int(self._state.entries.get(entry) or 0) > time_ms:
             return None
         self._state.put(entry, b"%d" % expires_ms)
-        self._state.timers.pending.append((expires_ms, entry))
+        self._timers.pending.append((expires_ms, entry))
         inside, _, outside_ms = window.partition(_OUTSIDE)
         return b"%b%b%d" % (inside, _OUTSIDE, max(expires_ms, int(outside_ms or 0)))
 

@@ -13,6 +13,7 @@ from ingather import Flow, Topic
 from ingather.faust import attach
 
 HOUR = timedelta(hours=1)
+TABLES = {}
 APP = os.environ["APP"]
 TIMEOUT = timedelta(seconds=float(os.environ.get("TIMEOUT_S", 3600)))
 
@@ -25,16 +26,29 @@ class Event(BaseModel):
 
 
 def topic(name, model=Event, key=lambda event: event.key):
-    return Topic(f"{APP}-{name}", model, key=key)
+    return Topic(
+        f"{APP}-{name}", model, key=key, partitioner=os.environ.get("PARTITIONER", "murmur2")
+    )
+
+
+def publish(stream, name):
+    stream.map(lambda outcome: outcome.model_dump()).to(topic(name, dict, lambda o: o["key"]))
+
+
+def tally(until):
+    return until.fold(0, lambda total, _: total + 1)
+
+
+def resequence(events):
+    return events.resequence(
+        "order", number=lambda event: event.n, gap_timeout=HOUR, remember=2 * HOUR
+    )
 
 
 def report(gathered):
-    for stream, name in [
-        (gathered.results, "out"),
-        (gathered.incomplete, "incomplete"),
-        (gathered.late, "late"),
-    ]:
-        stream.map(lambda outcome: outcome.model_dump()).to(topic(name, dict, lambda o: o["key"]))
+    publish(gathered.results, "out")
+    publish(gathered.incomplete, "incomplete")
+    publish(gathered.late, "late")
 
 
 def count(flow):
@@ -42,22 +56,25 @@ def count(flow):
     events = flow.read(topic("in"), start=os.environ.get("START", "earliest"))
     if os.environ.get("COPY"):
         events.to(topic("copy", key=lambda event: event.n))
+    if os.environ.get("PLAIN_AGENT"):
+        TABLES["last"] = flow.table("last", Event, initial=lambda: Event(key=""))
+        TABLES["last"].on(events)(lambda _, event: event)
+    if os.environ.get("ADD") == "hop":
+        events = events.key_by("hop", lambda event: event.key)
+    if os.environ.get("ADD"):
+        events = events.dedup("added", id=lambda event: event.n, remember=HOUR)
     until = events.gather("total", remember=HOUR).until(
         count=int(os.environ.get("COUNT", 10**9)),
         timeout=TIMEOUT,
         signal_all=flow.read(topic("end")),
     )
-    report(until.fold(0, lambda total, _: total + 1))
+    report(tally(until))
 
 
 def requests(flow):
     replies = flow.read(topic("in"), where=lambda event: event.n >= 0)
     group = replies.gather("replies", opened_by=flow.read(topic("open")), remember=HOUR)
-    report(
-        group.until(count=lambda request: request.n, give_up_after=TIMEOUT).fold(
-            0, lambda total, _: total + 1
-        )
-    )
+    report(tally(group.until(count=lambda request: request.n, give_up_after=TIMEOUT)))
 
 
 def ebay(flow):
@@ -66,6 +83,40 @@ def ebay(flow):
         signal=flow.read(topic("end")), give_up_after=HOUR
     )
     report(until.highest(lambda bid: bid.amount))
+
+
+def ordered(flow):
+    resequence(flow.read(topic("in") | topic("in2") | topic("in3"))).to(topic("out"))
+
+
+def loans(flow):
+    events = resequence(flow.read(topic("in") | topic("in2") | topic("in3")))
+    events.to(topic("ordered"))
+    steps, ends = {"A_APPROVED", "A_REGISTERED", "A_ACTIVATED"}, {"A_DECLINED", "A_CANCELLED"}
+    decisions = events.filter(lambda event: event.padding in steps | ends)
+    case = decisions.gather("case", distinct=lambda event: event.padding, remember=HOUR)
+    report(
+        case.until(
+            expect=steps, give_up_if=lambda event: event.padding in ends, give_up_after=HOUR
+        ).collect()
+    )
+
+
+def two_stages(flow):
+    firsts = flow.read(topic("in")).gather("first", remember=HOUR).until(timeout=TIMEOUT).first()
+    halves = firsts.values.key_by("halves", lambda event: "ad"[event.n % 2])
+    report(tally(halves.gather("total", remember=HOUR).until(timeout=timedelta(seconds=1))))
+
+
+def everything(flow):
+    events = flow.read(topic("in"))
+    fresh = events.dedup("seen", id=lambda event: event.n, remember=HOUR)
+    until = fresh.gather("total", remember=HOUR).until(
+        timeout=HOUR, signal_all=flow.read(topic("end"))
+    )
+    publish(tally(until).results, "totals")
+    numbers = resequence(events).key_by("hop", lambda event: event.key).map(lambda event: event.n)
+    report(numbers.gather("all", remember=HOUR).until(count=300, give_up_after=HOUR).collect())
 
 
 def collect(flow):
@@ -82,9 +133,9 @@ def copy(flow):
 
 
 app = faust.App(APP, broker_session_timeout=6, **json.loads(os.environ.get("SETTINGS", "{}")))
-flow = Flow("flow")
+flow = Flow("flow", partitions=int(os.environ.get("PARTITIONS", 0)) or None)
 globals()[os.environ["FLOW"]](flow)
-attach(app, flow)
+runtime = attach(app, flow)
 
 if os.environ.get("DIE_BEFORE_COMMIT"):
     from aiokafka import AIOKafkaProducer
@@ -107,4 +158,6 @@ if os.environ.get("PLAIN_AGENT"):
         async for question in questions:
             key = question["key"]
             asked[key] += 1
-            await answers.send(value={"asked": asked[key], "state": app.tables["total"].get(key)})
+            last = await runtime.get(TABLES["last"], key)
+            count = app.tables["total"][key]["count"]
+            await answers.send(value={"asked": asked[key], "last": last.n, "count": count})

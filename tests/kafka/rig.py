@@ -158,7 +158,7 @@ class Rig:
         self.workers.append(Worker(self, name, module, env, wrapper))
         return self.workers[-1]
 
-    def send(self, topic, events, **config):
+    def send(self, topic, events, keyless=False, **config):
         config = {"partitioner": "murmur2_random", "enable.idempotence": True, **config}
         if (producer := self._producers.get(str(config))) is None:
             producer = self._producers[str(config)] = Producer(
@@ -168,7 +168,7 @@ class Rig:
             if isinstance(event, dict):
                 producer.produce(self.name(topic), json.dumps(event), event["key"])
             else:
-                producer.produce(self.name(topic), event, "raw")
+                producer.produce(self.name(topic), event, None if keyless else "raw")
         assert producer.flush(PATIENCE_S) == 0
 
     def records(self, topic):
@@ -196,12 +196,15 @@ class Rig:
             self._readers.pop(topic)[0].close()
 
     def expect(self, topic, count):
-        """Waits for this many values, and a while longer for any that are too many."""
+        return [json.loads(record.value()) for record in self.expect_records(topic, count)]
+
+    def expect_records(self, topic, count):
+        """Waits for this many, and a while longer for any that are too many."""
         eventually(lambda: len(self.records(topic)) >= count, f"{count} records in {topic}")
         time.sleep(1)
-        values = [json.loads(record.value()) for record in self.records(topic)]
-        assert len(values) == count
-        return values
+        records = self.records(topic)
+        assert len(records) == count
+        return records
 
     def handled(self, topic="in"):
         """Waits until the flow's copy of its offsets has reached the end of a topic."""

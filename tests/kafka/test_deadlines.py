@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from tests.kafka.rig import each, events, eventually
 
 
@@ -47,7 +49,8 @@ def test_a_restart_does_not_move_a_deadline(rig):
     assert worker.get("total", "k")[1]["expires_ms"] == before["deadline_ms"] + 3_600_000
 
 
-def test_a_deadline_waits_for_replies_in_a_backlog(rig):
+@pytest.mark.parametrize("partitioner", ["murmur2_random", "consistent_random"])
+def test_a_deadline_waits_for_replies_in_a_backlog(rig, partitioner):
     rig.create("in", "open")
     worker = rig.worker("requests", timeout_s=20).running(4)
     requests = [{"key": f"k{n}", "n": 1} for n in range(600)]
@@ -55,9 +58,13 @@ def test_a_deadline_waits_for_replies_in_a_backlog(rig):
     rig.handled("open")
     opened = time.time()
     worker.kill()
-    rig.send("in", [{"key": f"noise{n}", "n": -1} for n in range(50_000)] + requests[:500])
+    rig.send(
+        "in",
+        [{"key": f"noise{n}", "n": -1} for n in range(50_000)] + requests[:500],
+        partitioner=partitioner,
+    )
     time.sleep(opened + 20 - time.time())
-    rig.send("in", requests[500:])
+    rig.send("in", requests[500:], partitioner=partitioner)
     worker.start()
     assert {result["key"] for result in rig.expect("out", 500)} == set(each(500, 1))
     assert {outcome["key"] for outcome in rig.expect("incomplete", 100)} == {

@@ -6,7 +6,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.kafka.rig import each, events, eventually
 
-CHANGELOG = "flow-changelog"
+CHANGELOG = "flow-changelog-1"
 
 
 def configure(rig, topic, settings):
@@ -109,7 +109,7 @@ def test_a_compacted_changelog_restores_and_an_old_disk_keeps_no_deleted_state(o
         return (
             keys[:1] == [b"B"]
             and b"Rbusy" in keys
-            and not any(key.endswith(b"ok0") for key in keys)
+            and not any(key.endswith(b"o\0\2k0") for key in keys)
         )
 
     eventually(compacted, "the tombstones to be cleaned away")

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ingather import Flow, Halt, Topic
+from ingather import Flow, Topic
 from ingather.testing import Simulation
 from tests.simulated.kit import (
     HOUR,
@@ -185,9 +185,3 @@ def test_fields_that_the_model_lacks_are_not_passed_on():
     sim = Simulation(passing())
     sim.send_raw(REPLIES, b'{"password": "secret"}', key=b"k")
     assert sim.take(Topic("out", dict, key=str)) == [Reply().model_dump()]
-
-
-def test_a_record_on_the_wrong_partition_is_a_loud_stop():
-    sim = simulate(count=2, timeout=HOUR)
-    with pytest.raises(Halt, match="murmur2"):
-        sim.send_raw(REPLIES, b'{"key": "a"}', key=b"k")

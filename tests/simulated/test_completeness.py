@@ -132,7 +132,7 @@ def test_members_that_overtake_their_opener_are_held():
     sim = simulate(opened=True, count=lambda request: request.count, give_up_after=SECOND)
     sim.send(REPLIES, *replies(1, 2, 3))
     sim.advance(10 * SECOND)
-    assert sim.state("group", "k")["status"] == "waiting"
+    assert sim.state("group", "k")["held"] == 3
     sim.crash()
     sim.send(REQUESTS, Request(count=2))
     assert answers(sim) == [([1, 2], "count")]

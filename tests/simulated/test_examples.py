@@ -1,7 +1,8 @@
+import itertools
 from datetime import timedelta
 from decimal import Decimal
 
-from examples import auction, audit, loans, market
+from examples import auction, audit, loans, market, out_of_order, packages
 from ingather.testing import Simulation
 
 
@@ -54,3 +55,15 @@ def test_market_close():
         assert turnover == {"A": Decimal("0.30"), "B": Decimal("0.50")}
         assert [letter.reason for letter in sim.dead_letters()] == ["late"]
         sim.advance(timedelta(hours=17))
+
+
+def test_packages_end_the_same_in_every_order():
+    sim = Simulation(packages.flow)
+    for index, order in enumerate(itertools.permutations(range(4))):
+        events = out_of_order.history(str(index))
+        for position in order:
+            sim.send(*events[position])
+        assert sim.get(packages.lines, index) == packages.Line(
+            status="placed", package=f"for-{index}", package_deleted=True, applied=4
+        )
+        assert [change.may_cancel for change in sim.take(packages.CHANGES)] == [False] * 3 + [True]

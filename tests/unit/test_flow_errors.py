@@ -3,7 +3,7 @@ from datetime import datetime
 import faust
 import pytest
 
-from ingather import Flow, FlowError, Topic
+from ingather import Flow, FlowError, Gap, Topic
 from ingather.faust import attach
 from tests.simulated.kit import HOUR, OUT, REPLIES, SIGNALS, Reply, by_key
 
@@ -26,7 +26,7 @@ MISTAKES = {
     "needs one Topic": lambda flow: flow.read(REPLIES).to("out"),
     "cannot name a topic": lambda flow: Topic("my topic", Reply, key=by_key),
     "key= needs a function": lambda flow: Topic("t", Reply, key="id"),
-    "cannot be a topic's model": lambda flow: Topic("t", Flow, key=by_key),
+    "cannot be a model": lambda flow: Topic("t", Flow, key=by_key),
     "Give a timedelta": lambda flow: flow.read(REPLIES).gather("g", remember=60),
     "Two steps are named": lambda flow: dedup(dedup(flow.read(REPLIES))),
     "not an async one": lambda flow: flow.read(REPLIES).map(slow),
@@ -42,8 +42,13 @@ MISTAKES = {
     "Add opened_by=": lambda flow: gather(flow, hold_for=HOUR),
     "starting value first": lambda flow: gather(flow).until(timeout=HOUR).fold(lambda: 0, max),
     "to have add": lambda flow: gather(flow).using(Reply),
-    "cannot come from dedup": lambda flow: gather(flow).until(
+    "cannot come from a named step": lambda flow: gather(flow).until(
         timeout=HOUR, signal_all=dedup(flow.read(SIGNALS))
+    ),
+    "has no handler": lambda flow: (flow.read(REPLIES).drop(), flow.table("t", Reply)),
+    "pass initial=": lambda flow: flow.table("t", Gap),
+    "longer than gap_timeout": lambda flow: flow.read(REPLIES).resequence(
+        "r", number=by_key, gap_timeout=HOUR, remember=HOUR
     ),
     "read twice": lambda flow: (flow.read(REPLIES), flow.read(REPLIES, start="latest")),
 }

@@ -10,6 +10,9 @@ from ingather.streams.keys import as_text, partition_of
 def test_published_partitioner_vectors(public_data):
     for row in public_data("partitioner_vectors.csv"):
         assert partition_of(row["key_utf8"].encode(), 12) == int(row["murmur2_partition_of_12"])
+        assert partition_of(row["key_utf8"].encode(), 12, "crc32") == int(
+            row["crc32_partition_of_12"]
+        )
 
 
 def test_partitions_agree_with_aiokafka():

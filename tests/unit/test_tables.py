@@ -34,7 +34,8 @@ def test_entries_read_the_same_whichever_layer_holds_them(store, seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_each_timer_is_taken_once_and_never_early(store, seed):
     rng, entries, waiting = random.Random(seed), Entries(store), set()
-    timers = Timers(entries, 0)
+    checkpoint = Checkpoint()
+    timers = Timers(entries, 0, checkpoint)
     for clock in range(0, 300_000, 5000):
         fresh = {(max(0, clock + rng.randrange(-9, 200_000)), f"{clock}-{n}") for n in range(200)}
         timers.pending += fresh
@@ -44,7 +45,7 @@ def test_each_timer_is_taken_once_and_never_early(store, seed):
             entries.seal()
             entries.settle(1)
             if rng.random() < 0.2:
-                timers = Timers(entries, timers.serial)
+                timers = Timers(entries, 0, checkpoint)
             if timers.next_ms > clock:
                 break
             for timer in timers.take_due(clock, 50):

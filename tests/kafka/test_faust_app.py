@@ -14,14 +14,17 @@ def test_faust_lists_the_flow_and_a_plain_agent_runs_beside_it(rig):
     worker = rig.worker("count", plain_agent=1)
     assert {row["name"] for row in json.loads(worker.command("--json", "tables"))} == {
         "total",
+        "last",
         "asked",
     }
     agents = {row["name"]: row["topic"] for row in json.loads(worker.command("--json", "agents"))}
     assert agents["@flow"] == f"{rig.name('in')}, {rig.name('end')}"
-    rig.send("in", events(3, keys=1))
+    rig.worker("count", "heavy", plain_agent=1, ingather_weight=3).running(6)
+    rig.send("in", events(60, keys=20))
     rig.handled()
-    rig.send("questions", [{"key": "k0"}, {"key": "k0"}])
-    assert [(a["asked"], a["state"]["count"]) for a in rig.expect("answers", 2)] == [(1, 3), (2, 3)]
+    rig.send("questions", events(40, keys=20))
+    answers = [(a["last"], a["asked"], a["count"]) for a in rig.expect("answers", 40)]
+    assert sorted(answers) == [(last, asked, 3) for last in range(40, 60) for asked in (1, 2)]
 
 
 def test_any_worker_serves_any_key_but_only_on_loopback(rig):
@@ -51,11 +54,11 @@ def test_a_worker_that_may_not_create_topics_lists_them(rig):
     worker = rig.worker("copy", settings='{"topic_allow_declare": false}')
     log = worker.halted()
     assert (
-        f"--topic {rig.name('flow-changelog')} --partitions 4 --config cleanup.policy=compact"
+        f"--topic {rig.name('flow-changelog-4')} --partitions 4 --config cleanup.policy=compact"
         in log
     )
     rig.create("out", "flow-assignment", "flow-dead-letters", "__assignor-__leader")
-    rig.create("flow-changelog", config={"cleanup.policy": "compact"})
+    rig.create("flow-changelog-4", config={"cleanup.policy": "compact"})
     worker.start()
     rig.send("in", events(5, keys=5))
     rig.expect("out", 5)
@@ -70,12 +73,6 @@ def test_start_latest_skips_history_only_once(rig):
     rig.send("in", events(20, keys=10))
     worker.start()
     assert rig.totals(10) == each(10, 2)
-
-
-def test_a_record_on_the_wrong_partition_stops_the_worker(rig):
-    rig.create("in", "end")
-    rig.send("in", events(20, keys=20), partitioner="consistent_random")
-    assert "partitioner=murmur2_random" in rig.worker("count").halted()
 
 
 @pytest.mark.parametrize("compression", ["gzip", "snappy", "lz4", "zstd"])

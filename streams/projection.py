@@ -1,0 +1,135 @@
+"""A table at work: applies events to one key's state."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+from pydantic import ValidationError
+from pydantic_core import from_json
+
+from ingather.streams.codec import JsonCodec
+from ingather.streams.errors import RecordError
+from ingather.streams.freezer import check_size
+from ingather.streams.step import StatefulStep
+from ingather.streams.turn import Inlet, Turn
+from ingather.tables.errors import IncompatibleState
+from ingather.tables.layout import NEVER
+
+_TIME_BYTES = 8
+_FOR_EVER = NEVER.to_bytes(_TIME_BYTES)
+
+
+class Delete(enum.Enum):
+    DELETE = enum.auto()
+
+
+DELETE: Final = Delete.DELETE
+"""What a handler returns in place of a state, to remove the key."""
+
+Handler = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the user asked for."""
+
+    model: type
+    codec: JsonCodec[Any]
+    initial: Callable[[], Any]
+    remember_ms: int | None
+    upgrade: Callable[[Any], Any] | None
+
+
+class Projection(StatefulStep):
+    """A cell is its expiry, then the state as JSON. The memo is the state, decoded from that."""
+
+    def __init__(
+        self, name: str, turn: Turn, cell: int, schema: Schema, emit: Inlet | None
+    ) -> None:
+        super().__init__(name, turn, cell)
+        self._schema, self._emit = schema, emit
+        self._memo = turn.state.rows.add_memo()
+
+    def inlet(self, handlers: Mapping[type, Handler]) -> Inlet:
+        """For one stream. An event goes to the handler of its nearest class."""
+        found: dict[type, Handler] = {}
+
+        def take(event: object, frozen: bytes | None) -> None:
+            kind = type(event)
+            if kind not in found:
+                nearest = next((base for base in kind.__mro__ if base in handlers), None)
+                if nearest is None:
+                    raise RecordError(f"the table {self.name} has no handler for {kind.__name__}")
+                found[kind] = handlers[nearest]
+            self._apply(found[kind], event)
+
+        return take
+
+    def due(self, stored: bytes) -> int:
+        return int.from_bytes(stored[:_TIME_BYTES])
+
+    def wake(self) -> None:
+        self.turn.row[self.cell] = self.turn.row[self._memo] = None
+
+    def describe(self, stored: bytes) -> Any:
+        return from_json(stored[_TIME_BYTES:])
+
+    def decode(self, stored: bytes) -> Any:
+        schema, document = self._schema, stored[_TIME_BYTES:]
+        try:
+            try:
+                return schema.codec.parse(document)
+            except ValidationError:
+                if schema.upgrade is None:
+                    raise
+                return schema.codec.conform(schema.upgrade(from_json(document)))
+        except Exception as error:
+            raise IncompatibleState(
+                f"The table {self.name} holds a state for {self.turn.key!r} that "
+                f"{schema.model.__name__} does not accept. Give new fields a default, or convert "
+                f"old states with flow.table(..., upgrade=). {type(error).__name__}: {error}"
+            ) from error
+
+    def _apply(self, handler: Handler, event: object) -> None:
+        turn, schema = self.turn, self._schema
+        row, remember_ms = turn.row, schema.remember_ms
+        stored, state = row[self.cell], row[self._memo]
+        if stored is None or (remember_ms and self.due(stored) <= turn.time_ms):
+            state = schema.initial()
+        elif state is None:
+            state = self.decode(stored)
+        events: Sequence[object] = ()
+        state = handler(state, event)
+        if type(state) is tuple:
+            state, events = state
+            if not isinstance(events, list | tuple):
+                raise RecordError("a handler emits events by returning (state, [event, ...])")
+        if state is DELETE:
+            row[self.cell] = row[self._memo] = None
+        else:
+            expiry = (
+                (turn.time_ms + remember_ms).to_bytes(_TIME_BYTES) if remember_ms else _FOR_EVER
+            )
+            document, row[self._memo] = self._encode(state)
+            row[self.cell] = expiry + document
+        for emitted in events:
+            if self._emit is None:
+                raise RecordError(
+                    f"a handler emitted an event, but nothing reads {self.name}.events"
+                )
+            self._emit(emitted, None)
+
+    def _encode(self, state: object) -> tuple[bytes, object]:
+        """It is read back at once, so a state that would not restore fails its own event."""
+        model, codec = self._schema.model, self._schema.codec
+        if type(state) is not model:
+            raise RecordError(
+                f"a handler returned {type(state).__name__}; it must return the new "
+                f"{model.__name__}, or DELETE"
+            )
+        document = check_size(codec.document(state))
+        restored = codec.parse(document)
+        if getattr(restored, "__dict__", restored) != getattr(state, "__dict__", state):
+            raise RecordError(f"this {model.__name__} changes when it is written as JSON and read")
+        return document, restored

@@ -1,0 +1,38 @@
+"""`key_by`: sends each value to the owner of its new key, and takes it in there."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ingather.streams import dead_letters
+from ingather.streams.keys import Key, as_text
+from ingather.streams.route import Rekeyed
+from ingather.streams.step import Step
+from ingather.streams.turn import Inlet, Turn
+
+
+class Rekey(Step):
+    def __init__(
+        self, name: str, turn: Turn, key: Callable[[Any], Key], stage: int, emit: Inlet
+    ) -> None:
+        super().__init__(name, turn)
+        self._key, self._stage, self._emit = key, stage, emit
+
+    def take(self, value: object, frozen: bytes | None) -> None:
+        turn = self.turn
+        frozen = turn.freezer.freeze(value, frozen)
+        key = as_text(self._key(value), "new key")
+        owner = turn.placement.owner(key)
+        # Even to this partition, as a turn touches one key's row.
+        turn.outbox.add(
+            owner, turn.time_ms, Rekeyed(self.name, key, turn.time_ms, frozen, turn.origin)
+        )
+        turn.state.undo.append(partial(turn.outbox.retract, owner))
+
+    def receive(self, item: Rekeyed) -> None:
+        turn, rows = self.turn, self.turn.state.rows
+        turn.key, turn.row, turn.record = item.key, rows.get(item.key), item
+        turn.time_ms = max(item.time_ms, turn.state.checkpoint.clocks_ms[self._stage])
+        error = turn.attempt(self._emit, turn.freezer.thaw(item.frozen), item.frozen)
+        if error is not None:
+            dead_letters.report_failure(turn, error, self.name)

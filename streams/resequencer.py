@@ -1,0 +1,207 @@
+"""Puts one key's events in the order of their numbers.
+
+An event ahead of its turn waits in a buffer: in the row while that is small, and beyond it in an
+entry of its own. An event that fails further on is not passed over, so it holds its key.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from ingather.streams import dead_letters
+from ingather.streams.errors import RecordError
+from ingather.streams.outcomes import Gap
+from ingather.streams.step import StatefulStep
+from ingather.streams.turn import Inlet, Turn
+from ingather.tables.layout import NEVER, side_key, side_prefix
+from ingather.tables.pages import MAX_BYTES
+
+_IN_ROW_BYTES = 4096
+_MAX_SKIPS = 100
+_TIME_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asked for."""
+
+    number: Callable[[Any], int]
+    first: int | None
+    gap_timeout_ms: int
+    remember_ms: int
+    max_buffer: int
+    skips: bool
+
+
+class Sequence(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """Copied before each change. The order of the fields is part of the stored format."""
+
+    next: int
+    last_ms: int
+    gap_due_ms: int = NEVER
+    waiting: int = 0
+    waiting_bytes: int = 0
+    in_row: dict[int, bytes] | None = None
+    """Waiting events by number, each behind its own time."""
+    skipped: tuple[tuple[int, int], ...] = ()
+    """The latest ranges that were never delivered, so that such an event is not called a repeat."""
+
+
+class Resequencer(StatefulStep):
+    def __init__(
+        self, name: str, turn: Turn, cell: int, order: Order, emit: Inlet, gaps: Inlet | None
+    ) -> None:
+        super().__init__(name, turn, cell)
+        self._order, self._emit, self._gaps = order, emit, gaps
+        self._prefix = side_prefix(cell, b"b")
+
+    def take(self, value: object, frozen: bytes | None) -> None:
+        turn, order = self.turn, self._order
+        number, time_ms = order.number(value), turn.time_ms
+        if type(number) is not int or not 0 <= number < NEVER:
+            raise RecordError(f"the event number is {number!r}; it must be an int from 0 to 2**62")
+        stored = turn.row[self.cell]
+        if stored is None or (not stored.waiting and time_ms >= stored.last_ms + order.remember_ms):
+            sequence = Sequence(number if order.first is None else order.first, time_ms)
+            if order.first is None:
+                sequence.skipped = ((0, number),)
+        else:
+            sequence = replace(stored)
+            if time_ms > sequence.last_ms:
+                sequence.last_ms = time_ms
+        if number == sequence.next:
+            emit = self._emit
+            emit(value, frozen)
+            sequence.next += 1
+            if sequence.waiting:
+                self._drain(sequence)
+        elif number < sequence.next or self._is_waiting(sequence, number):
+            self._refuse(sequence, number, value)
+            return
+        else:
+            self._hold(sequence, number, turn.freezer.freeze(value, frozen))
+        turn.row[self.cell] = sequence
+
+    def due(self, stored: Sequence) -> int:
+        return min(stored.gap_due_ms, stored.last_ms + self._order.remember_ms)
+
+    def wake(self) -> None:
+        turn = self.turn
+        sequence: Sequence = replace(turn.row[self.cell])
+        if sequence.gap_due_ms > turn.time_ms:
+            self._forget(sequence)
+            return
+        resumes = self._lowest_waiting(sequence)
+        self._report(sequence, resumes, "skipped" if self._order.skips else "waiting")
+        sequence.gap_due_ms = NEVER
+        if self._order.skips:
+            sequence.skipped = (*sequence.skipped[1 - _MAX_SKIPS :], (sequence.next, resumes))
+            sequence.next, sequence.last_ms = resumes, max(sequence.last_ms, turn.time_ms)
+            self._drain(sequence)
+        turn.row[self.cell] = sequence
+
+    def describe(self, stored: Sequence) -> dict[str, Any]:
+        return {
+            "next": stored.next,
+            "waiting": stored.waiting,
+            "lowest_waiting": self._lowest_waiting(stored) if stored.waiting else None,
+            "expires_ms": stored.last_ms + self._order.remember_ms,
+        }
+
+    def _refuse(self, sequence: Sequence, number: int, value: object) -> None:
+        first = self._order.first
+        if first is not None and number < first:
+            raise RecordError(f"the event number is {number}, and first= is {first}")
+        if any(start <= number < end for start, end in sequence.skipped):
+            dead_letters.report_late(self.turn, self.name, "skipped", value)
+        else:
+            self.count("repeats")
+
+    def _hold(self, sequence: Sequence, number: int, frozen: bytes) -> None:
+        if sequence.waiting >= self._order.max_buffer or sequence.waiting_bytes >= MAX_BYTES:
+            raise RecordError(
+                f"the buffer is full: {sequence.waiting:,} events of {sequence.waiting_bytes:,} "
+                f"bytes wait for number {sequence.next}"
+            )
+        item = self.turn.time_ms.to_bytes(_TIME_BYTES) + frozen
+        if not sequence.waiting:
+            sequence.gap_due_ms = self.turn.time_ms + self._order.gap_timeout_ms
+        sequence.waiting += 1
+        sequence.waiting_bytes += len(item)
+        if sequence.waiting_bytes <= _IN_ROW_BYTES:
+            sequence.in_row = (sequence.in_row or {}) | {number: item}
+        else:
+            self.turn.state.put(self._entry(number), item)
+
+    def _drain(self, sequence: Sequence) -> None:
+        """Pass on the waiting events whose turn has come."""
+        time_ms = self.turn.time_ms
+        while item := self._pop(sequence, sequence.next):
+            time_ms = max(time_ms, int.from_bytes(item[:_TIME_BYTES]))
+            if not self.replay(self._emit, item[_TIME_BYTES:], time_ms):
+                break
+            sequence.next += 1
+        sequence.gap_due_ms = time_ms + self._order.gap_timeout_ms if sequence.waiting else NEVER
+
+    def _forget(self, sequence: Sequence) -> None:
+        if sequence.waiting:
+            self._report(sequence, self._lowest_waiting(sequence), "abandoned")
+            error = RecordError(f"number {sequence.next} never came")
+            for number in self._numbers(sequence, sequence.waiting):
+                item = self._pop(sequence, number) or b""
+                document = self.turn.freezer.as_json(item[_TIME_BYTES:])
+                dead_letters.report_failure(self.turn, error, self.name, document)
+        self.turn.row[self.cell] = None
+
+    def _report(
+        self, sequence: Sequence, resumes: int, status: Literal["waiting", "skipped", "abandoned"]
+    ) -> None:
+        turn = self.turn
+        gap = Gap(
+            key=turn.key,
+            first=sequence.next,
+            last=resumes - 1,
+            waiting=sequence.waiting,
+            status=status,
+        )
+        if self._gaps is None:
+            dead_letters.report_outcome(turn, self.name, "gap", status, gap)
+        elif error := turn.attempt(self._gaps, gap, None):
+            dead_letters.report_failure(turn, error, self.name, gap.model_dump_json().encode())
+
+    def _is_waiting(self, sequence: Sequence, number: int) -> bool:
+        in_row = sequence.in_row or ()
+        if number in in_row:
+            return True
+        has_entries = sequence.waiting > len(in_row)
+        return has_entries and self.turn.state.entries.get(self._entry(number)) is not None
+
+    def _pop(self, sequence: Sequence, number: int) -> bytes | None:
+        if not self._is_waiting(sequence, number):
+            return None
+        if sequence.in_row and number in sequence.in_row:
+            rest = sequence.in_row.copy()
+            item, sequence.in_row = rest.pop(number), rest or None
+        else:
+            item = self.turn.state.entries.get(self._entry(number)) or b""
+            self.turn.state.put(self._entry(number), None)
+        sequence.waiting -= 1
+        sequence.waiting_bytes -= len(item)
+        return item
+
+    def _lowest_waiting(self, sequence: Sequence) -> int:
+        return self._numbers(sequence, 1)[0]
+
+    def _numbers(self, sequence: Sequence, limit: int) -> list[int]:
+        numbers = list(sequence.in_row or ())
+        if sequence.waiting > len(numbers):
+            prefix = side_key(self._prefix, self.turn.key, b"")
+            entries = self.turn.state.entries.scan(prefix, self._entry(sequence.next), limit)
+            numbers += [int.from_bytes(key[len(prefix) :]) for key, _ in entries]
+        return sorted(numbers)[:limit]
+
+    def _entry(self, number: int) -> bytes:
+        return side_key(self._prefix, self.turn.key, number.to_bytes(8))

@@ -1,0 +1,91 @@
+"""What one task hands to another through the flow's route topic, inside its own transaction."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from ingather.streams.codec import Headers
+from ingather.streams.errors import RecordError
+
+PARCEL_SIZE = 64
+"""Many items share one Kafka record, which costs far more than an item."""
+_PARCEL_BYTES = 256 << 10
+
+
+class Forwarded(msgspec.Struct, array_like=True, tag=0, gc=False):
+    """An input record that came on a partition that does not own its key."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int | None
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
+    """A value on its way through `key_by`."""
+
+    step: str
+    key: str
+    time_ms: int
+    frozen: bytes
+    origin: tuple[str, int, int, int | None] | None
+
+
+class Parcel(NamedTuple):
+    partition: int
+    time_ms: int
+    value: bytes
+
+
+unpack = msgspec.msgpack.Decoder(list[Forwarded | Rekeyed]).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Outbox:
+    def __init__(self, room_bytes: int) -> None:
+        self._room_bytes = room_bytes - 8  # the list around an item
+        self._items: defaultdict[int, list[tuple[int, bytes]]] = defaultdict(list)
+        self.size_bytes = 0
+
+    def add(self, partition: int, time_ms: int, item: Forwarded | Rekeyed) -> None:
+        data = _encode(item)
+        if len(data) > self._room_bytes:
+            raise RecordError(
+                f"{len(data):,} bytes cannot be sent to their key's owner: the route topic's "
+                f"max.message.bytes leaves room for {self._room_bytes:,}"
+            )
+        self._items[partition].append((time_ms, data))
+        self.size_bytes += len(data)
+
+    def retract(self, partition: int) -> None:
+        self._items[partition].pop()
+
+    def seal(self) -> list[Parcel]:
+        parcels = [
+            Parcel(partition, time_ms, _encode(contents))
+            for partition, items in self._items.items()
+            for time_ms, contents in self._bundles(items)
+        ]
+        self._items.clear()
+        self.size_bytes = 0
+        return parcels
+
+    def _bundles(self, items: list[tuple[int, bytes]]) -> Iterator[tuple[int, list[msgspec.Raw]]]:
+        """Each has the time of its first item, by which it takes its turn among the inputs."""
+        bundle: list[msgspec.Raw] = []
+        first_ms, room_bytes = 0, 0
+        for time_ms, data in items:
+            room_bytes -= len(data)
+            if room_bytes < 0 or len(bundle) == PARCEL_SIZE:
+                if bundle:
+                    yield first_ms, bundle
+                bundle, first_ms = [], time_ms
+                room_bytes = min(_PARCEL_BYTES, self._room_bytes) - len(data)
+            bundle.append(msgspec.Raw(data))
+        if bundle:
+            yield first_ms, bundle
