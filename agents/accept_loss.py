@@ -4,7 +4,7 @@ import uuid
 
 import faust
 
-from ingather.agents.offline import Say, hold
+from ingather.agents.offline import Say, hold, wait_until_stopped
 from ingather.agents.restore import ChangelogLost, InputLost, now_ms, replay, restore, verify
 from ingather.agents.site import Site
 from ingather.agents.writer import Writer
@@ -16,6 +16,7 @@ from ingather.tables.store import Store
 
 async def mend(app: faust.App, flow: Flow, say: Say) -> None:
     async with Site(app, flow).open() as site:
+        await wait_until_stopped(site)
         for partition in range(site.partitions):
             async with hold(site, partition) as (store, writer):
                 await _mend(site, partition, store, writer, say)

@@ -13,6 +13,7 @@ from aiokafka.protocol.admin import (
     DeleteRecordsRequest,
     DeleteTopicsRequest,
     DescribeConfigsRequest,
+    DescribeGroupsRequest,
 )
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -149,6 +150,12 @@ class Cluster:
             for topic, answers, *_ in response.topics:
                 for _, _, code, *_ in answers:
                     check(code, topic)
+
+    async def has_members(self, group: str) -> bool:
+        response = await self._ask(DescribeGroupsRequest([group]), await self._coordinator(group))
+        code, _, _, _, _, members, *_ = response.groups[0]
+        check(code, group)
+        return bool(members)
 
     async def group_offsets(self, group: str) -> dict[Partition, tuple[int, str]]:
         """Each with its metadata."""

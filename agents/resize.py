@@ -12,7 +12,7 @@ from pathlib import Path
 import faust
 
 from ingather.agents.cluster import Cluster, connection_settings
-from ingather.agents.offline import Say, hold
+from ingather.agents.offline import Say, hold, wait_until_stopped
 from ingather.agents.restore import now_ms, restore, starting_positions
 from ingather.agents.site import Names, Site
 from ingather.agents.writer import Writer
@@ -76,6 +76,7 @@ async def move(app: faust.App, flow: Flow, say: Say) -> None:
         say(f"{flow.name} has no state to move. Start its workers.")
         return
     async with Site(app, flow, count).open() as site, contextlib.AsyncExitStack() as stack:
+        await wait_until_stopped(site)
         old = [_Old(site, n, *await stack.enter_async_context(hold(site, n))) for n in range(count)]
         is_moving = flow.partitions not in (None, count)
         for partition in old:
@@ -87,8 +88,10 @@ async def move(app: faust.App, flow: Flow, say: Say) -> None:
             return
         await _drain(site, old)
         await _copy(site, old, Site(app, flow, flow.partitions), say)
-        await site.cluster.delete([site.names.assignment])
-        await site.provide({site.names.assignment: (flow.partitions, {})})
+        assignment = site.names.assignment
+        while site.cluster.sizes[assignment] != flow.partitions:  # any client can auto-create it
+            await site.cluster.delete([assignment])
+            await site.provide({assignment: (flow.partitions, {})})
         await site.cluster.delete([site.changelog, site.route])
     say(f"{flow.name} has moved from {count} to {flow.partitions} partitions. Start its workers.")
 

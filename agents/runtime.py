@@ -185,6 +185,11 @@ class Runtime:
         sessions, cluster = self._sessions(), self.site.cluster
         time_ms = now_ms() - 1  # the last millisecond that is over
         await cluster.refresh()
+        if cluster.sizes.get(self.names.assignment, self.site.partitions) != self.site.partitions:
+            raise Halt(
+                f"{self.names.assignment} no longer has {self.site.partitions} partitions. "
+                "If the flow was resized, start this worker with the new count."
+            )
         if self.flow.graph.steps:
             await self._board.exchange({n: session.progress for n, session in sessions.items()})
         inputs = {input for session in sessions.values() for input in session.inputs}

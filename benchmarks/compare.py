@@ -13,14 +13,17 @@ from pathlib import Path
 from ingather.broker import Broker
 
 HERE = Path(__file__).parent
-INGATHER = f"exec {sys.executable} -m faust -A auction_job worker --without-web"
+WORKER = f"exec {sys.executable} -m faust -A {{}}_job worker --without-web"
+INGATHER = WORKER.format("auction")
 
-# The slower systems get a share of the bids, so that a run takes about as long for each.
+# A command, its share of the bids, and options. The slower systems get fewer, to take as long.
 SYSTEMS = {
-    "ingather": (INGATHER, 1),
-    "streams": ("COMMIT_MS=1000 exec rivals/rival streams", 1),
-    "quix": ("COMMIT_MS=1000 exec rivals/rival quix", 0.3),
-    "faust": ("exec rivals/rival faust", 0.04),
+    "ingather": (INGATHER, 1, []),
+    "forwarded": (INGATHER, 1, ["--partitioner", "consistent_random"]),
+    "projection": (WORKER.format("projection"), 1, ["--job", "projection"]),
+    "streams": ("COMMIT_MS=1000 exec rivals/rival streams", 1, []),
+    "quix": ("COMMIT_MS=1000 exec rivals/rival quix", 0.3, []),
+    "faust": ("exec rivals/rival faust", 0.04, []),
 }
 
 
@@ -38,20 +41,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bids", type=int, default=5_000_000)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--rivals", nargs="*", default=list(SYSTEMS)[1:], choices=list(SYSTEMS)[1:])
+    parser.add_argument(
+        "--against", nargs="*", default=list(SYSTEMS)[1:], choices=list(SYSTEMS)[1:]
+    )
     args = parser.parse_args()
     core, *others = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, others or [core])  # the broker and the referee inherit this
-    for rival in args.rivals:
-        subprocess.run([HERE / "rivals" / "rival", rival, "--install"], check=True)
+    for name in args.against:
+        if "rivals/" in SYSTEMS[name][0]:
+            subprocess.run([HERE / "rivals" / "rival", name, "--install"], check=True)
 
-    reports = {name: [] for name in ["ingather", *args.rivals]}
+    reports = {name: [] for name in ["ingather", *args.against]}
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
         referee(broker.address, core, INGATHER, "--bids", 500_000)  # warms the broker up
         for _ in range(args.runs):
             for name in reports:
-                command, share = SYSTEMS[name]
-                report = referee(broker.address, core, command, "--bids", int(args.bids * share))
+                command, share, options = SYSTEMS[name]
+                report = referee(
+                    broker.address, core, command, "--bids", int(args.bids * share), *options
+                )
                 print(name, json.dumps(report), flush=True)
                 if "bids_per_s" not in report:
                     sys.exit("That was too short to time. Raise --bids.")

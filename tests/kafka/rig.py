@@ -88,7 +88,7 @@ class Worker:
             response = connection.getresponse()
             return response.status, json.load(response) if response.status == 200 else None
 
-    def command(self, *arguments):
+    def command(self, *arguments, status=0):
         done = subprocess.run(
             [*self._faust, *arguments],
             env=self.env,
@@ -97,8 +97,8 @@ class Worker:
             text=True,
             timeout=PATIENCE_S,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr if status else done.stdout
 
     def stop(self):
         self.process.terminate()

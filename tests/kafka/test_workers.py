@@ -71,14 +71,15 @@ def test_resizing_moves_open_groups_ids_buffers_and_records_on_their_way(rig, pa
     assert {result["key"]: result["value"] for result in rig.expect("totals", 40)} == each(40, 300)
 
 
-def test_resizing_keeps_deadlines_and_stops_a_worker_that_was_left_running(rig):
+def test_resizing_keeps_deadlines_and_waits_for_every_worker_to_stop(rig):
     rig.create("in", "end")
-    left = rig.worker("count", "left", timeout_s=25).running(4)
+    left = rig.worker("count", "left", timeout_s=30).running(4)
     rig.send("in", events(200, keys=100))
     rig.handled()
     resized = rig.worker("count", "resized", partitions=6)
     resized.halted()
+    assert "Stop them all" in resized.command("resize", status=1)
+    left.stop()
     resized.command("resize")
-    left.halted()
     resized.start()
     assert {result["key"]: result["value"] for result in rig.expect("out", 100)} == each(100, 2)
