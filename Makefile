@@ -2,9 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
-JAVA_PACKAGES := default-jdk-headless maven
 
-.PHONY: demo test lint bench java constraints
+.PHONY: demo test lint bench java services constraints
 
 demo: $(INSTALLED)
 	-@$(MAKE) --no-print-directory java
@@ -12,7 +11,8 @@ demo: $(INSTALLED)
 
 # The broker tests mostly wait, so more of them than there are cores run at once.
 test: $(INSTALLED) java
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	-@$(MAKE) --no-print-directory services
+	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -20,9 +20,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED) java
+bench: $(INSTALLED) java services
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 	$(BIN)/python benchmarks/failover.py
+	$(BIN)/python benchmarks/effects.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -31,16 +32,20 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	@touch $@
 
-java:
-	@if command -v java >/dev/null && command -v mvn >/dev/null; then :; \
-	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
-		apt-get update -qq && apt-get install -y -qq $(JAVA_PACKAGES); \
+# Installs system packages where it may. Otherwise it names the commands, and fails.
+install = if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1); \
 	else \
-		echo "A local Kafka needs Java 17 or later and Maven. Install them with one of:"; \
-		echo "  sudo apt-get install $(JAVA_PACKAGES)"; \
-		echo "  brew install openjdk maven"; \
-		exit 1; \
+		echo "Run \`sudo apt-get install $(1)\`, or \`brew install $(2)\`."; exit 1; \
 	fi
+
+java:
+	@command -v java >/dev/null && command -v mvn >/dev/null || $(call install,default-jdk-headless maven,openjdk maven)
+
+# Outside CI, the tests that need these skip without them.
+services:
+	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || $(call install,postgresql,postgresql)
+	@command -v kcat >/dev/null || $(call install,kcat,kcat)
 
 constraints:
 	$(PYTHON) -m venv --clear build/pins

@@ -1,4 +1,5 @@
-# Kafka and two workers of the auction example. Programs on the host use 127.0.0.1:9092.
+# Kafka, two workers of the auction example, and the vendors' totals in PostgreSQL.
+# Programs on the host use 127.0.0.1:9092.
 x-worker: &worker
   build: .
   command: ["-A", "examples.auction", "worker", "-l", "info"]
@@ -47,7 +48,23 @@ services:
     volumes:
       - worker-2:/data
 
+  postgres:
+    image: postgres:17
+    environment:
+      POSTGRES_HOST_AUTH_METHOD: trust # it publishes no port
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - ./examples/vendors.sql:/docker-entrypoint-initdb.d/vendors.sql:ro
+
+  vendors:
+    <<: *worker
+    command: ["-A", "examples.vendors", "worker", "-l", "info"]
+    environment:
+      BROKER_URL: kafka://kafka:19092
+      DATABASE_URL: postgresql://postgres@postgres/postgres
+
 volumes:
+  postgres:
   kafka:
   worker-1:
   worker-2:

@@ -1,13 +1,14 @@
 """Hooks a flow into a Faust app."""
 
+import asyncio
 import contextlib
 import gc
 import math
 import os
 import resource
 import sys
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, overload
 
 import faust
 from faust.assignor.partition_assignor import PartitionAssignor
@@ -15,9 +16,12 @@ from faust.cli.base import AppCommand
 
 from ingather.agents.accept_loss import mend
 from ingather.agents.assignor import Assignor
+from ingather.agents.delivery import Consumer
+from ingather.agents.inbox import SqlInbox
 from ingather.agents.offline import Say
+from ingather.agents.pump import Pump
 from ingather.agents.resize import move
-from ingather.agents.runtime import Runtime
+from ingather.agents.runtime import Runtime, stop_worker_on_error
 from ingather.agents.table import StepTable, loopback_only
 from ingather.streams.errors import FlowError
 from ingather.streams.flow import Flow
@@ -30,38 +34,69 @@ _GC_THRESHOLD = 100_000
 _WANTED_DESCRIPTORS = 65_536
 
 
-def attach(app: faust.App, flow: Flow) -> Runtime:
-    """Run the flow in this app's workers: `faust -A <app> worker`.
+Job = Callable[[], Awaitable[None]]
+Sinks = Iterable[Consumer | SqlInbox[Any]]
 
-    INGATHER_WEIGHT in a worker's environment scales its share of the partitions.
+
+@overload
+def attach(app: faust.App, flow: Flow, *, sinks: Sinks = ()) -> Runtime: ...
+@overload
+def attach(app: faust.App, *, sinks: Sinks) -> None: ...
+
+
+def attach(app: faust.App, flow: Flow | None = None, *, sinks: Sinks = ()) -> Runtime | None:
+    """Run a flow, sinks and inboxes in this app's workers: `faust -A <app> worker`.
+
+    INGATHER_WEIGHT in a worker's environment scales its share of a flow's partitions.
     """
-    if not isinstance(app, faust.App) or not isinstance(flow, Flow):
+    if not isinstance(app, faust.App) or not isinstance(flow, Flow | None):
         raise FlowError("Call attach(app, flow), with a faust.App and a Flow.")
+    assignor = app.assignor if isinstance(app.assignor, Assignor) else _prepare(app)
+    runtime = _attach_flow(app, flow, assignor) if flow else None
+    for given in sinks:
+        if not isinstance(given, Consumer | SqlInbox):
+            raise FlowError(f"sinks= takes what @sink returned, and inboxes. It got {given!r}.")
+        for consumer in given.consumers if isinstance(given, SqlInbox) else [given]:
+            pump = Pump(app, consumer)
+            _add_agent(app, consumer.name, [consumer.topic.name], pump.run, pump.stop)
+    return runtime
+
+
+def _add_agent(app: faust.App, name: str, topics: Iterable[str], run: Job, stop: Job) -> None:
+    if name in app.agents:
+        raise FlowError(f"This app already has a flow, a sink or an agent named {name!r}.")
+
+    class Inputs(faust.Channel[Any]):
+        """Names the topics for `faust agents`. They are read outside Faust, in batches."""
+
+        def get_topic_name(self) -> str:
+            return ", ".join(topics)
+
+    @app.agent(Inputs(app), name=name)
+    async def agent(_: object) -> None:
+        """Run by ingather."""
+        await stop_worker_on_error(app, name, run)
+        await asyncio.Event().wait()  # Faust starts an agent again if it returns
+
+    async def on_shutdown(*_: object, **__: object) -> None:
+        await stop()
+
+    app.on_before_shutdown.connect(on_shutdown)
+
+
+def _attach_flow(app: faust.App, flow: Flow, assignor: Assignor) -> Runtime:
     tables = {
         name: f"{table.kind} in {flow.name}" for name, table in flow.graph.seal().steps.items()
     }
     # Faust assigns partitions for tables, so even a flow with no state needs one.
     tables = tables or {flow.name: f"the partitions of {flow.name}, which has no state"}
-    assignor = app.assignor if isinstance(app.assignor, Assignor) else _prepare(app)
     runtime = Runtime(app, flow)
-    if runtime.names.assignment in assignor.runtimes:
-        raise FlowError(f"This app already runs a flow named {flow.name!r}.")
     for name in tables.keys() & app.tables.keys():
         raise FlowError(f"This app already has a table named {name!r}. Give the step another name.")
+    _add_agent(app, flow.name, flow.graph.sources, runtime.work, runtime.stop)
     assignor.runtimes[runtime.names.assignment] = runtime
     for name, help in tables.items():
         app.tables.add(StepTable(runtime, name, help))
-
-    class Inputs(faust.Channel[Any]):
-        """Names the topics for `faust agents`. The runtime reads them itself, in batches."""
-
-        def get_topic_name(self) -> str:
-            return ", ".join(flow.graph.sources)
-
-    @app.agent(Inputs(app), name=flow.name)
-    async def agent(_: object) -> None:
-        """Runs an ingather flow."""
-        await runtime.work()
 
     async def on_assigned(*_: object, **__: object) -> None:
         actives, standbys = (
@@ -70,14 +105,10 @@ def attach(app: faust.App, flow: Flow) -> Runtime:
         )
         await runtime.assign(actives, standbys)
 
-    async def on_shutdown(*_: object, **__: object) -> None:
-        await runtime.stop()
-
     async def keep_house(*_: object) -> None:
         await runtime.keep_house()
 
     app.on_partitions_assigned.connect(on_assigned)
-    app.on_before_shutdown.connect(on_shutdown)
     app.timer(_HOUSEKEEPING_S, name=f"{flow.name}-housekeeping")(keep_house)
     return runtime
 

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Mapping
 
 from ingather.agents.site import Site
+from ingather.streams.engine import Times
 
 
 class Board:
@@ -17,19 +18,19 @@ class Board:
         # A report from code that reads other topics, or has other hops, vouches for nothing here.
         shape = site.partitions, graph.stages, sorted(graph.sources), sorted(graph.hops)
         self._shape = zlib.crc32(json.dumps(shape).encode())
-        self._known = [[0] * graph.stages for _ in range(site.partitions)]
+        self._known = [[Times()] * graph.stages for _ in range(site.partitions)]
 
     @property
-    def least(self) -> list[int]:
+    def least(self) -> list[Times]:
         """For each stage, the time by which every task has sent it all that it will."""
-        return [min(times) for times in zip(*self._known, strict=True)]
+        return [Times(*map(min, *stage, stage[0])) for stage in zip(*self._known, strict=True)]
 
     @property
     def slowest(self) -> int:
         """The partition that holds the clocks back."""
         return self._known.index(min(self._known))
 
-    async def exchange(self, own: Mapping[int, list[int]]) -> None:
+    async def exchange(self, own: Mapping[int, list[Times]]) -> None:
         site = self._site
         for partition, report in own.items():
             self._learn(partition, report)
@@ -43,5 +44,6 @@ class Board:
             if shape == self._shape:
                 self._learn(partition, report)
 
-    def _learn(self, partition: int, report: list[int]) -> None:
-        self._known[partition] = list(map(max, self._known[partition], report))
+    def _learn(self, partition: int, report: list[Times]) -> None:
+        stages = zip(self._known[partition], report, strict=False)  # the last stage feeds none
+        self._known[partition] = [Times(*map(max, old, new)) for old, new in stages]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from aiokafka import AIOKafkaProducer
 from aiokafka import errors as kafka
 from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.client import AIOKafkaClient, ConnectionGroup, CoordinationType
@@ -18,26 +19,31 @@ from aiokafka.protocol.admin import (
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
-from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
-from faust.types import AppT
 
 from ingather.agents.errors import PASSING, check
 
 Partition = tuple[str, int]
 
 REQUEST_TIMEOUT_MS = 10_000
+_STOP_TIMEOUT_S = 2
 FIRST, HIGH_WATERMARK = -2, -1
 _READ_UNCOMMITTED = 0  # under which the latest offset is the high watermark
 
 
-def connection_settings(app: AppT) -> dict[str, Any]:
-    conf = app.conf
-    return {
-        "bootstrap_servers": server_list(conf.broker, 9092),
-        "client_id": conf.broker_client_id,
-        "request_timeout_ms": REQUEST_TIMEOUT_MS,
-        **credentials_to_aiokafka_auth(conf.broker_credentials, conf.ssl_context),
-    }
+async def stop_producer(producer: AIOKafkaProducer) -> None:
+    """With a send that cannot finish, aiokafka's stop() waits for ever."""
+    stopping = asyncio.ensure_future(producer.stop())
+    try:
+        await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
+    finally:
+        # The sender outlasts one cancellation, by waiting for its requests.
+        for task in filter(None, (stopping, producer._sender.sender_task)):
+            while not task.done():
+                task.cancel()
+                await asyncio.wait([task], timeout=0.05)
+            if not task.cancelled():
+                task.exception()
+        await producer.client.close()
 
 
 def by_topic(items: Iterable[tuple[Partition, tuple[object, ...]]]) -> list[tuple[str, list[Any]]]:

@@ -35,15 +35,18 @@ _PERMANENT = (
 )
 
 
+def is_permanent(error: BaseException | None) -> bool:
+    # aiokafka's sender wraps what it does not expect.
+    return error is not None and (isinstance(error, _PERMANENT) or is_permanent(error.__cause__))
+
+
 def halt_if_permanent(error: BaseException, doing: str) -> None:
-    cause: BaseException | None = error
-    while cause is not None:  # aiokafka's sender wraps what it does not expect
-        if isinstance(cause, _PERMANENT):
-            raise Halt(
-                f"Kafka refused while {doing}, and trying again cannot help: {cause!r}. Nothing "
-                "is lost. Correct the right or the setting, then start the worker again."
-            ) from error
-        cause = cause.__cause__
+    if is_permanent(error):
+        raise Halt(
+            f"Kafka refused while {doing}, and trying again cannot help: "
+            f"{error.__cause__ or error!r}. Nothing is lost. Correct the right or the setting, "
+            "then start the worker again."
+        ) from error
 
 
 def check(code: int, subject: object) -> None:

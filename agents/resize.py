@@ -11,15 +11,16 @@ from pathlib import Path
 
 import faust
 
-from ingather.agents.cluster import Cluster, connection_settings
+from ingather.agents.cluster import Cluster
 from ingather.agents.offline import Say, hold, wait_until_stopped
 from ingather.agents.restore import now_ms, restore, starting_positions
+from ingather.agents.settings import connection_settings
 from ingather.agents.site import Names, Site
 from ingather.agents.writer import Writer
 from ingather.streams.backlog import Backlog
-from ingather.streams.engine import Commit, Engine
+from ingather.streams.engine import Commit, Engine, Times
 from ingather.streams.flow import Flow
-from ingather.tables.layout import BIRTH, CHECKPOINT, Checkpoint
+from ingather.tables.layout import BIRTH, CHECKPOINT, NEVER, Checkpoint
 from ingather.tables.resize import redistribute
 from ingather.tables.store import Store
 
@@ -63,6 +64,9 @@ class _Old:
                         self.engine.step([(backlog, taken)], now_ms())
                         await self._commit()
                         busy = True
+        while self.engine.advance([Times(frontier_ms=NEVER)], now_ms(), 256):
+            await self._commit()
+            busy = True
         await self._commit()
         return busy
 
@@ -106,7 +110,7 @@ async def _present_count(app: faust.App, flow: Flow) -> int:
 
 
 async def _drain(site: Site, old: list[_Old]) -> None:
-    """Leave nothing between tasks, and all at one place in the topics that every task reads."""
+    """Leave nothing waiting or between tasks, and all level in the topics that each reads."""
     shared = {name for name, source in site.flow.graph.sources.items() if source.signals}
     partitions = [input for input in site.inputs(0) if input[0] in shared]
     ends = {input: (await site.cluster.span(input))[1] for input in partitions}

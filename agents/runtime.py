@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection
+from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,12 +12,15 @@ import faust
 from faust.web.exceptions import ServiceUnavailable
 
 from ingather.agents.board import Board
+from ingather.agents.client import TIMEOUT, Client
 from ingather.agents.cluster import HIGH_WATERMARK
 from ingather.agents.errors import PASSING, Retake, halt_if_permanent
 from ingather.agents.restore import now_ms
 from ingather.agents.session import Session
+from ingather.agents.settings import connection_settings
 from ingather.agents.site import Names, Site
 from ingather.agents.task import Task
+from ingather.streams.command import Command
 from ingather.streams.engine import Engine
 from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text
@@ -26,6 +30,9 @@ from ingather.tables.errors import Halt
 log = logging.getLogger(__name__)
 
 S = TypeVar("S")
+Q = TypeVar("Q")
+A = TypeVar("A")
+R = TypeVar("R")
 
 TICK_S = 0.2
 _SLICES_PER_TURN = 32  # staying with one task keeps its rows in the CPU's cache
@@ -52,6 +59,8 @@ class Runtime:
         self._ready: dict[Task, None] = {}
         self._someone_ready = asyncio.Event()
         self._stopping = False
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
 
     async def get(self, table: Table[S, Any], key: Key) -> S | None:
         """A table's committed state for a key, or None.
@@ -69,6 +78,23 @@ class Runtime:
                     raise
             await asyncio.sleep(0.05)
 
+    async def call(
+        self,
+        command: Command[Q, A, R],
+        request: Q,
+        *,
+        id: str | None = None,
+        expires: timedelta | None = None,
+        timeout: timedelta = TIMEOUT,
+    ) -> A | R:
+        """As `Client.call`, with the app's brokers and credentials."""
+        async with self._connecting:
+            if self._client is None:
+                settings = connection_settings(self.app)
+                client = Client(settings.pop("bootstrap_servers"), **settings)
+                self._client = await self._resources.enter_async_context(client)
+        return await self._client.call(command, request, id=id, expires=expires, timeout=timeout)
+
     def owner(self, key: str) -> int:
         if not self._services:
             raise NotHeld("the flow has not started")
@@ -82,7 +108,13 @@ class Runtime:
 
     async def start(self) -> None:
         if not self._services:
-            self.site = await self._resources.enter_async_context(Site(self.app, self.flow).open())
+            try:
+                self.site = await self._resources.enter_async_context(
+                    Site(self.app, self.flow).open()
+                )
+            except Halt as error:
+                log.critical("%s cannot start. %s", self.flow.name, error)
+                raise
             self._board = Board(self.site)
             self._services = [self._spawn(self._tick)]
 
@@ -164,7 +196,7 @@ class Runtime:
 
     async def _tick(self) -> None:
         # Not a Faust timer, as those start only once all of the app's other tables have recovered.
-        least, moved_ms = self._board.least, now_ms()
+        least, moved_ms = self._board.least[-1].clock_ms, now_ms()
         while True:
             await asyncio.sleep(TICK_S)
             try:
@@ -173,8 +205,10 @@ class Runtime:
                 halt_if_permanent(error, "the flow's clocks were being set")
             for task in self._tasks.values():
                 task.wake()
-            if least != self._board.least or not (self._actives and self.flow.graph.steps):
-                least, moved_ms = self._board.least, now_ms()
+            if least != self._board.least[-1].clock_ms or not (
+                self._actives and self.flow.graph.steps
+            ):
+                least, moved_ms = self._board.least[-1].clock_ms, now_ms()
             elif now_ms() - moved_ms > _STALLED_MS:
                 log.warning(
                     "Deadlines of %s wait for partition %d", self.flow.name, self._board.slowest
@@ -200,16 +234,19 @@ class Runtime:
             else:
                 session.end(Retake("its inputs have changed"))
 
-    def _spawn(self, job: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
-        async def guarded() -> None:
-            try:
-                await job()
-            except Exception as error:
-                if isinstance(error, Halt):
-                    log.critical("%s has stopped. %s", self.flow.name, error)
-                await self.app.crash(error)
+    def _spawn(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        return asyncio.create_task(stop_worker_on_error(self.app, self.flow.name, job))
 
-        return asyncio.create_task(guarded())
+
+async def stop_worker_on_error(
+    app: faust.App, name: str, job: Callable[[], Awaitable[None]]
+) -> None:
+    try:
+        await job()
+    except Exception as error:
+        if isinstance(error, Halt):
+            log.critical("%s has stopped. %s", name, error)
+        await app.crash(error)
 
 
 async def _cancel(jobs: list[asyncio.Task[None]]) -> None:

@@ -11,7 +11,7 @@ from ingather.agents.progress import Marks
 from ingather.agents.restore import now_ms
 from ingather.agents.writer import Writer
 from ingather.streams.backlog import merge
-from ingather.streams.engine import Engine
+from ingather.streams.engine import Engine, Times
 
 SLICE = 256
 _SLOW_SLICE_S = 0.25
@@ -28,10 +28,11 @@ class Session:
         self._engine, self._writer, self._cursors, self._wake = engine, writer, cursors, wake
         self.inputs: list[Partition] = [(cursor.topic, cursor.partition) for cursor in cursors]
         route = engine.placement.route
-        self._read = Marks([cursor for cursor in cursors if cursor.topic != route], 0)
-        self._clocks = Marks([cursor for cursor in cursors if cursor.topic == route], [0])
+        self._sources = [cursor for cursor in cursors if cursor.topic != route]
+        self._read = Marks(self._sources, 0)
+        self._clocks = Marks([cursor for cursor in cursors if cursor.topic == route], [Times()])
         self.committed = engine.checkpoint.positions
-        self.progress = [0, *(0 for _ in engine.finished_ms)]
+        self.progress = [Times()] * (1 + len(engine.finished))
         """What this task can report, all of it committed."""
         self.commits = 0
         self.is_slow = False
@@ -43,9 +44,9 @@ class Session:
         self._slice = 1
         self._commit_due.set()  # a first checkpoint fixes where new inputs start
 
-    def mark(self, time_ms: int, clocks_ms: list[int], ends: Mapping[Partition, int]) -> None:
+    def mark(self, time_ms: int, times: list[Times], ends: Mapping[Partition, int]) -> None:
         self._read.add(time_ms, ends)
-        self._clocks.add(clocks_ms, ends)
+        self._clocks.add(times, ends)
 
     def work(self) -> bool:
         """Handle one slice of records and timers. Returns whether there may be more."""
@@ -101,8 +102,10 @@ class Session:
         self.commits += 1
         return end, len({parcel.partition for parcel in commit.parcels})
 
-    def _reached(self) -> list[int]:
-        return [self._read.reached(), *self._engine.finished_ms]
+    def _reached(self) -> list[Times]:
+        now = now_ms()
+        frontier_ms = min((cursor.oldest_ms(now) for cursor in self._sources), default=now)
+        return [Times(self._read.reached(), frontier_ms), *self._engine.finished]
 
     def _work(self) -> bool:
         engine, cursors, started = self._engine, self._cursors, time.monotonic()

@@ -11,9 +11,10 @@ from typing import Self
 
 import faust
 
-from ingather.agents.cluster import Cluster, Partition, connection_settings
+from ingather.agents.cluster import Cluster, Partition
 from ingather.agents.errors import PASSING, halt_if_permanent
 from ingather.agents.fetcher import Cursor, Fetcher
+from ingather.agents.settings import connection_settings
 from ingather.streams.flow import Flow
 from ingather.streams.route import PARCEL_SIZE
 from ingather.streams.turn import Placement
@@ -152,7 +153,9 @@ class Site:
         configs: dict[str, Mapping[str, str]] = {self.changelog: _CHANGELOG_CONFIG}
         if self.flow.graph.is_routed:
             configs[self.route] = _ROUTE_CONFIG
-        return configs | {name: {} for name in (self.names.dead_letters, *self.flow.graph.outputs)}
+        graph = self.flow.graph
+        plain = self.names.dead_letters, *graph.outputs, *sorted(graph.provided)
+        return configs | {name: {} for name in plain}
 
     async def provide(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
         """Create those that are missing, along with what Faust needs, or say how to."""

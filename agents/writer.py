@@ -9,6 +9,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
+from ingather.agents.cluster import stop_producer
 from ingather.agents.site import Site
 from ingather.streams.codec import Headers
 from ingather.streams.engine import Commit
@@ -19,7 +20,7 @@ TRANSACTION_TIMEOUT_S = 10
 """A dead worker's open transaction blocks readers for this long, unless it is fenced first."""
 
 _BATCH_BYTES = 512 << 10
-_START_TIMEOUT_S, _STOP_TIMEOUT_S = 15, 2
+_START_TIMEOUT_S = 15
 
 Fields = tuple[int | None, bytes | None, bytes | None, Headers]
 """A timestamp (None for now), a key, a value and headers."""
@@ -46,7 +47,7 @@ class Writer:
                 await self._producer.start()
             yield self
         finally:
-            await self._stop()
+            await stop_producer(self._producer)
 
     async def commit(self, commit: Commit, more: Iterable[tuple[bytes, bytes]] = ()) -> int:
         """Write all of it or none, and return the changelog offset that follows it.
@@ -56,12 +57,13 @@ class Writer:
         site = self._site
         sizes, changelog, outputs = site.cluster.sizes, site.changelog, site.flow.graph.outputs
         routed: defaultdict[tuple[str, int], list[Fields]] = defaultdict(list)
-        for topic, key, value, headers in commit.outputs:
+        for topic, key, value, headers, partition in commit.outputs:
             if topic not in sizes:
                 raise Halt(f"The topic {topic} was deleted. Start the worker again to create it.")
-            partitioner = outputs[topic].partitioner if topic in outputs else "murmur2"
-            partition = partition_of(key, sizes[topic], partitioner)
-            routed[topic, partition].append((None, key, value, headers))
+            if partition is None:
+                partitioner = outputs[topic].partitioner if topic in outputs else "murmur2"
+                partition = partition_of(key, sizes[topic], partitioner)
+            routed[topic, partition % sizes[topic]].append((None, key, value, headers))
         for partition, time_ms, value in commit.parcels:
             routed[site.route, partition].append((time_ms, None, value, []))
         changes = chain(commit.changes.items(), more)
@@ -96,19 +98,3 @@ class Writer:
                 yield batch
                 batch = self._producer.create_batch()
         yield batch
-
-    async def _stop(self) -> None:
-        stopping = asyncio.ensure_future(self._producer.stop())
-        try:
-            await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
-        finally:
-            # With a send that cannot finish, stop() never gets as far as ending the sender, and
-            # the sender outlasts one cancellation by waiting for its requests.
-            sender = self._producer._sender.sender_task
-            for task in filter(None, (stopping, sender)):
-                while not task.done():
-                    task.cancel()
-                    await asyncio.wait([task], timeout=0.05)
-                if not task.cancelled():
-                    task.exception()
-            await self._producer.client.close()

@@ -52,8 +52,8 @@ async def send(
     time_ms = int(at.timestamp() * 1000) if at else None
     async with AIOKafkaProducer(bootstrap_servers=address, linger_ms=5) as producer:
         for topic, value in values:
-            name, key, body, _ = topic.encode(value)
-            await producer.send(name, body, key, timestamp_ms=time_ms)
+            record = topic.encode(value)
+            await producer.send(record.topic, record.value, record.key, timestamp_ms=time_ms)
 
 
 async def receive(address: str, topics: Sequence[Topic[Any]], count: int) -> Outcomes:

@@ -10,7 +10,7 @@ from typing import Literal
 import faust
 from pydantic import BaseModel
 
-from ingather import Flow, Gap, Stream, Table, Topic
+from ingather import Command, Flow, Gap, Stream, Table, Topic
 from ingather.faust import attach
 
 
@@ -33,7 +33,7 @@ class LineMarkedAsPlaced(Event): ...
 
 
 class Line(BaseModel, frozen=True):
-    status: Literal["new", "placed", "in_transit"] = "new"
+    status: Literal["new", "placed", "in_transit", "cancelled"] = "new"
     package: str | None = None
     package_deleted: bool = False
     applied: int = 0
@@ -44,6 +44,17 @@ class LineChanged(BaseModel):
     applied: int
     package_deleted: bool
     may_cancel: bool
+
+
+class Cancel(BaseModel):
+    line: str
+
+
+class Cancelled(BaseModel): ...
+
+
+class Refused(BaseModel):
+    status: str
 
 
 def by_line(event: Event) -> str:
@@ -57,11 +68,14 @@ PLACED = Topic("line-placed", LineMarkedAsPlaced, key=by_line)
 EVENTS = CREATED | IN_TRANSIT | DELETED | PLACED
 CHANGES = Topic("line-changes", LineChanged, key=lambda change: change.line)
 GAPS = Topic("line-gaps", Gap, key=lambda gap: gap.key)
+CANCEL = Command("cancel", Cancel, ok=Cancelled, rejected=Refused, key=lambda cancel: cancel.line)
 
 Change = tuple[Line, list[LineChanged]]
 
 
 def changed(line: Line, event: Event, **fields: object) -> Change:
+    if line.status == "cancelled":
+        fields.pop("status", None)
     line = line.model_copy(update={**fields, "applied": line.applied + 1})
     news = LineChanged(
         line=event.line,
@@ -101,6 +115,14 @@ ordered.gaps.to(GAPS)
 lines = flow.table("lines", Line, emits=LineChanged)
 project(lines, ordered)
 lines.events.to(CHANGES)
+
+
+@lines.handles(CANCEL, wait_for=ordered, remember=timedelta(days=1))
+def cancel(line: Line, _: Cancel) -> tuple[Line, Cancelled] | Refused:
+    if line.status != "placed":
+        return Refused(status=line.status)
+    return line.model_copy(update={"status": "cancelled"}), Cancelled()
+
 
 app = faust.App("packages")
 attach(app, flow)

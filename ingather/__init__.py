@@ -1,11 +1,32 @@
-"""Exactly-once aggregation, dedup and deadlines on Kafka, Faust and RocksDB."""
+"""Exactly-once aggregation, order, dedup and commands on Kafka, Faust and RocksDB."""
 
+from ingather.agents.blocking import BlockingClient
+from ingather.agents.client import Client
+from ingather.agents.delivery import Retry
+from ingather.agents.sink import Delivery, sink
 from ingather.streams.codec import Header
-from ingather.streams.errors import FlowError
+from ingather.streams.command import Command
+from ingather.streams.errors import (
+    CommandError,
+    CommandExpired,
+    CommandFailed,
+    FlowError,
+    OutcomeUnknown,
+)
 from ingather.streams.flow import Flow
 from ingather.streams.gathering import Gathered
-from ingather.streams.outcomes import DeadLetter, Gap, Incomplete, Late, Result
+from ingather.streams.outcomes import (
+    Answer,
+    DeadLetter,
+    Gap,
+    Incomplete,
+    Late,
+    Part,
+    Result,
+    Unanswered,
+)
 from ingather.streams.projection import DELETE, Delete
+from ingather.streams.recent_ids import RecentIds
 from ingather.streams.reducers import Aggregate
 from ingather.streams.stream import Stream
 from ingather.streams.table import Table
@@ -15,8 +36,16 @@ from ingather.tables.errors import Halt
 __all__ = [
     "DELETE",
     "Aggregate",
+    "Answer",
+    "BlockingClient",
+    "Client",
+    "Command",
+    "CommandError",
+    "CommandExpired",
+    "CommandFailed",
     "DeadLetter",
     "Delete",
+    "Delivery",
     "Flow",
     "FlowError",
     "Gap",
@@ -25,8 +54,14 @@ __all__ = [
     "Header",
     "Incomplete",
     "Late",
+    "OutcomeUnknown",
+    "Part",
+    "RecentIds",
     "Result",
+    "Retry",
     "Stream",
     "Table",
     "Topic",
+    "Unanswered",
+    "sink",
 ]

@@ -110,9 +110,9 @@ def _sample(topic: str, broker: str, app: str | None, limit: int) -> list[Counte
     # Faust takes most of a second to import, so other commands do without it.
     from faust.cli.base import find_app
 
-    from ingather.agents.cluster import connection_settings
     from ingather.agents.errors import PASSING
     from ingather.agents.sample import sample_keys
+    from ingather.agents.settings import connection_settings
 
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     settings = connection_settings(find_app(app)) if app else {"bootstrap_servers": broker}

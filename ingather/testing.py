@@ -3,6 +3,7 @@
 import random
 import shutil
 import tempfile
+import uuid
 import weakref
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
@@ -13,14 +14,16 @@ from typing import Any, NamedTuple, Self, TypeVar
 from ingather.streams.backlog import Backlog, merge
 from ingather.streams.checks import MILLISECOND
 from ingather.streams.codec import Headers
+from ingather.streams.command import Command, read_reply
 from ingather.streams.completeness import EPOCH
-from ingather.streams.engine import Engine
+from ingather.streams.engine import Engine, Times
+from ingather.streams.errors import OutcomeUnknown
 from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text, partition_of
 from ingather.streams.outcomes import DeadLetter
 from ingather.streams.route import PARCEL_SIZE
 from ingather.streams.table import Table
-from ingather.streams.topic import Topic
+from ingather.streams.topic import Output, Topic
 from ingather.streams.turn import Placement
 from ingather.tables.layout import Position
 from ingather.tables.store import Store
@@ -28,6 +31,8 @@ from ingather.tables.store import Store
 __all__ = ["CRASH", "Simulation"]
 
 T = TypeVar("T")
+A = TypeVar("A")
+R = TypeVar("R")
 
 _DEAD_LETTERS = Topic("simulation.dead-letters", DeadLetter, key=lambda letter: letter.flow)
 _ROUTE = "simulation.route"
@@ -105,7 +110,7 @@ class Simulation:
             if isinstance(value, _Fault):
                 self.crash()
             else:
-                _, key, body, headers = topic.encode(value)
+                _, key, body, headers, _ = topic.encode(value)
                 self._produce(topic, key, body, headers, at, partition)
         self._run()
 
@@ -121,6 +126,26 @@ class Simulation:
         """Produce any bytes, on the partition of `key`."""
         self._produce(topic, key, value, headers, at)
         self._run()
+
+    def call(
+        self,
+        command: Command[T, A, R],
+        request: T,
+        *,
+        id: str | None = None,
+        expires: timedelta | None = None,
+    ) -> A | R:
+        """As a client's `call`. If the flow does not answer at once, the outcome is unknown."""
+        id, address = uuid.uuid4().hex if id is None else id, uuid.uuid4().hex
+        expires_ms = None if expires is None else self._now_ms + expires // MILLISECOND
+        return self._ask(command, id, address, command.encode(request, id, address, expires_ms))
+
+    def outcome(self, command: Command[Any, A, R], id: str, *, key: Key) -> A | R:
+        """As a client's `outcome`."""
+        address = uuid.uuid4().hex
+        return self._ask(
+            command, id, address, command.encode_query(as_text(key, "key"), id, address)
+        )
 
     def take(self, topic: Topic[T]) -> list[T]:
         """What has been written to a topic since the last call."""
@@ -146,6 +171,8 @@ class Simulation:
 
     def advance(self, duration: timedelta) -> None:
         """Let time pass. Each deadline fires at its own moment."""
+        if not isinstance(duration, timedelta):
+            raise TypeError("advance() takes a timedelta, such as timedelta(seconds=5).")
         if duration < timedelta(0):
             raise ValueError("Time cannot go back. Use send(..., at=...) for an old record.")
         end_ms = self._now_ms + duration // MILLISECOND
@@ -173,6 +200,13 @@ class Simulation:
                 while runs := merge(task.backlogs, 256, self._now_ms):
                     task.engine.step(runs, self._now_ms)
             self._restore()
+
+    def _ask(self, command: Command[Any, A, R], id: str, address: str, request: Output) -> A | R:
+        self.send_raw(command.topic, request.value, key=request.key, headers=request.headers)
+        for record in self._untaken.pop(command.replies.name, []):
+            if record.key == address.encode():
+                return command.outcome(read_reply(record.value or b""))
+        raise OutcomeUnknown(id, "there is no answer yet")
 
     def _owner(self, key: str) -> Engine:
         return self._tasks[self._tasks[0].engine.placement.owner(key)].engine
@@ -244,16 +278,17 @@ class Simulation:
         return busy
 
     def _tick(self, task: _Task, stage: int) -> bool:
-        clocks = [self._now_ms * (n <= stage) for n in range(self._flow.graph.stages)]
-        busy = task.engine.advance(clocks, self._now_ms, 256)
+        times = [Times(self._now_ms * (n <= stage)) for n in range(self._flow.graph.stages)]
+        busy = task.engine.advance(times, self._now_ms, 256)
         if busy:
             self._commit(task)
         return busy
 
     def _commit(self, task: _Task) -> None:
         outputs, parcels, changes = task.engine.seal(task.backlogs, self._now_ms, self._partitions)
-        for name, key, value, headers in outputs:
-            self._produce(self._flow.graph.outputs.get(name, _DEAD_LETTERS), key, value, headers)
+        for name, key, value, headers, to in outputs:
+            topic = self._flow.graph.outputs.get(name, _DEAD_LETTERS)
+            self._produce(topic, key, value, headers, None, to and to % self._partitions)
         for partition, time_ms, value in parcels:
             log = self._logs[_ROUTE, partition]
             log.append(_Record(len(log), time_ms, None, value, []))

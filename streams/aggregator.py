@@ -100,7 +100,11 @@ class Aggregator(StatefulStep):
             self._hold(group, value, frozen)
         else:
             self._open(group, value, frozen, self.turn.time_ms)
-            self._add(group, value, frozen)
+            if group.limit_reason == "at" and group.limit_ms <= self.turn.time_ms:
+                self._release(group)
+                self._refuse(value, "closed")
+            else:
+                self._add(group, value, frozen)
 
     def take_opener(self, value: object, frozen: bytes | None) -> None:
         turn, group = self.turn, self._enter()

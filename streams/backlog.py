@@ -60,6 +60,14 @@ class Backlog:
             self._end = end
         return records[0] if records else None
 
+    def oldest_ms(self, now_ms: int) -> int:
+        """The time of the next record: now if there is none, the last one's if unknown."""
+        if record := self._records[0] if self._records else None:
+            return min(record.timestamp or now_ms, now_ms)
+        if self._batches or self.behind:
+            return min(self._last[1] or 0, now_ms)
+        return now_ms
+
     def take(self, limit: int, until_ms: int | None = None) -> list[Record]:
         """The next record, and those after it that are no later than `until_ms`."""
         taken: list[Record] = []

@@ -47,9 +47,8 @@ def accepts(function: Callable[..., object], arguments: int) -> bool:
 
 def check_function(function: object, argument: str, *parameters: str) -> None:
     if not callable(function) or not accepts(function, len(parameters)):
-        raise FlowError(
-            f"{argument} needs a function such as `lambda {', '.join(parameters)}: ...`."
-        )
+        shape = f"lambda {', '.join(parameters)}".strip()
+        raise FlowError(f"{argument} needs a function such as `{shape}: ...`.")
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise FlowError(
             f"{argument} needs a plain function, not an async one. For I/O, write to a topic and "

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
-from ingather.streams.errors import FlowError
+from ingather.streams.errors import FlowError, RecordError
 
 T = TypeVar("T")
 Headers = Sequence[tuple[str, bytes | None]]
@@ -43,6 +43,8 @@ class JsonCodec(Generic[T]):
             if isinstance(mark, Header)
         }
 
+        self.has_headers = bool(self.header_fields)
+
     def merge_headers(self, body: bytes, headers: Headers) -> bytes:
         document: dict[str, object] = dict(_split_object(body))
         for name, value in headers:
@@ -54,7 +56,12 @@ class JsonCodec(Generic[T]):
         """The value as the topic's model. Raises if it is something else."""
         if type(value) is self._model:
             return value
-        conformed: T = self._validator.validate_python(value, from_attributes=True)
+        try:
+            conformed: T = self._validator.validate_python(value, from_attributes=True)
+        except ValidationError as error:
+            if any(problem["loc"] for problem in error.errors()):
+                raise
+            raise RecordError(f"a {error.title} was expected, not {type(value).__name__}") from None
         return conformed
 
     def document(self, value: T) -> bytes:

@@ -47,6 +47,11 @@ class Completeness:
         self.match = _test(match, "match", has_opener)
         self.give_up_if = _test(give_up_if, "give_up_if", has_opener)
         self.can_give_up = bool(self._give_up_after or self.give_up_if)
+        timed = timeout, idle, at, give_up_after if callable(give_up_after) else None
+        self.patience_ms = 0
+        """The fixed `give_up_after`, if time decides nothing else."""
+        if self._give_up_after and all(limit is None for limit in timed):
+            self.patience_ms = self._give_up_after(None)
         self.needs_opener = has_opener or callable(expect)
         if not (self._timeout or self._idle or self._at or self._give_up_after):
             raise FlowError(

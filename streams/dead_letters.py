@@ -1,5 +1,6 @@
 """Writes dead letters. This never fails: what does not fit is cut short."""
 
+import sys
 import traceback
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from ingather.streams.outcomes import DeadLetter, LetterReason, Origin
 from ingather.streams.route import Rekeyed
 from ingather.streams.topic import Output
 from ingather.streams.turn import Turn
+from ingather.tables.layout import NEVER
 
 _MAX_ERROR_CHARS = 2000
+_LIBRARIES = {"ingather", "pydantic", *sys.stdlib_module_names}
 
 
 def report_failure(turn: Turn, error: Exception, step: str, value: bytes | None = None) -> None:
@@ -21,7 +24,7 @@ def report_failure(turn: Turn, error: Exception, step: str, value: bytes | None 
         owner = frame.f_locals.get("self")
         if getattr(owner, "__dict__", {}).get("turn") is turn:  # one of this engine's steps
             step = frame.f_locals["self"].name
-    _send(turn, _letter(turn, step, "failed", _describe(error), value))
+    _send(turn, _letter(turn, step, "failed", describe(error), value))
 
 
 def report_late(turn: Turn, step: str, why: str, value: object) -> None:
@@ -32,7 +35,7 @@ def report_late(turn: Turn, step: str, why: str, value: object) -> None:
 
 def report_outcome(turn: Turn, step: str, reason: LetterReason, why: str, outcome: object) -> None:
     """Raises if the outcome is too large, as no topic holds a copy that a cut could point to."""
-    turn.send(_output(turn, _letter(turn, step, reason, why, to_lenient_json(outcome))))
+    _send(turn, _letter(turn, step, reason, why, to_lenient_json(outcome)), whole=True)
 
 
 def _letter(
@@ -51,7 +54,7 @@ def _letter(
         flow=turn.placement.flow,
         step=step,
         reason=reason,
-        error=error[:_MAX_ERROR_CHARS].encode(errors="backslashreplace").decode(),
+        error=error,
         routing_key=turn.key if turn.row else None,
         origin=origin,
         key=record.key if record else None,
@@ -60,19 +63,27 @@ def _letter(
     )
 
 
-def _output(turn: Turn, letter: DeadLetter) -> Output:
-    key = (letter.routing_key or "").encode()
-    return Output(turn.placement.dead_letters, key, letter.model_dump_json().encode(), [])
+def encode(letter: DeadLetter, room_bytes: int) -> tuple[bytes, bytes]:
+    """Its Kafka key and value, cut short if they would not fit."""
+    key, value = (letter.routing_key or "").encode(), letter.model_dump_json().encode()
+    if len(key) + len(value) > room_bytes:
+        parts = (part and part[: room_bytes // 4] for part in (letter.key, letter.value))
+        cut: dict[str, object] = dict(
+            zip(("key", "value"), parts, strict=True), headers=[], truncated=True
+        )
+        value = letter.model_copy(update=cut).model_dump_json().encode()
+    return key, value
 
 
-def _send(turn: Turn, letter: DeadLetter) -> None:
-    try:
-        turn.send(_output(turn, letter))
-    except RecordError:
-        keep = turn.placement.room_bytes(turn.placement.dead_letters) // 4
-        key, value = (part and part[:keep] for part in (letter.key, letter.value))
-        cut: dict[str, object] = {"key": key, "value": value, "headers": [], "truncated": True}
-        turn.send(_output(turn, letter.model_copy(update=cut)))
+def _send(turn: Turn, letter: DeadLetter, *, whole: bool = False) -> None:
+    topic = turn.placement.dead_letters
+    turn.send(
+        Output(topic, *encode(letter, NEVER if whole else turn.placement.room_bytes(topic)), [])
+    )
+
+
+def describe(error: Exception) -> str:
+    return _describe(error)[:_MAX_ERROR_CHARS].encode(errors="backslashreplace").decode()
 
 
 def _describe(error: Exception) -> str:
@@ -85,5 +96,11 @@ def _describe(error: Exception) -> str:
         )
         return f"not a valid {error.title}: {'; '.join(problems)}"
     text = traceback.format_exception_only(error)[-1].strip()
-    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [
+        at
+        for at in frames
+        if at[0].f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    ]
+    frame, line = (own or frames)[-1]
     return f"{text} ({Path(frame.f_code.co_filename).name}:{line})"

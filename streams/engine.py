@@ -1,6 +1,6 @@
 """The engine: runs a flow for one partition. Kafka workers and the simulation both drive it.
 
-    step(records) and advance(clocks), any number of times
+    step(records) and advance(times), any number of times
     seal() -> one transaction -> settle()
 
 More steps may come between `seal` and `settle`. If the transaction fails, the engine is thrown
@@ -21,7 +21,7 @@ from ingather.streams.graph import Wiring
 from ingather.streams.intake import Intake
 from ingather.streams.manifest import Manifest, OutdatedCode
 from ingather.streams.retired import Retired
-from ingather.streams.route import Forwarded, Parcel, Rekeyed, unpack
+from ingather.streams.route import Forwarded, Parcel, Rekeyed, decode_item, unpack
 from ingather.streams.stage import Stage
 from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
@@ -32,6 +32,15 @@ from ingather.tables.store import Store
 
 CACHE_BYTES = 32 << 20
 """For each of the two generations of decoded rows, shared by a flow's engines in one process."""
+
+
+class Times(NamedTuple):
+    """How far all that feeds a stage has come."""
+
+    clock_ms: int = 0
+    """Everything written by this time has arrived. It is certain, and deadlines follow it."""
+    frontier_ms: int = 0
+    """By their timestamps, no older records are on their way. It only decides which wait."""
 
 
 class Commit(NamedTuple):
@@ -51,13 +60,15 @@ class Engine:
         topics = [source.topic for source in graph.sources.values()]
         self._turn = turn = Turn(placement, self._state, Freezer(topics))
         self._wiring = wiring = Wiring(turn, graph, manifest.cells)
+        self._gates = wiring.gates
         self._intakes = {name: Intake(source, wiring) for name, source in graph.sources.items()}
         staged: list[list[StatefulStep]] = [[] for _ in manifest.timer_cells]
         for name in manifest.cells:
             staged[graph.steps[name].stage].append(wiring.step(name))
         staged[0] += [Retired(name, turn, cell) for name, cell in manifest.retired]
+        by_cell = {step.cell: step for steps in staged for step in steps}
         self._stages = [
-            Stage(turn, number, cell, staged[number])
+            Stage(turn, number, cell, staged[number], by_cell)
             for number, cell in enumerate(manifest.timer_cells)
         ]
 
@@ -67,10 +78,15 @@ class Engine:
         return min(stage.next_due_ms for stage in self._stages)
 
     @property
-    def finished_ms(self) -> list[int]:
-        """For each stage, the time up to which nothing is left to fire. Ask after sealing."""
-        stages = zip(self._stages, self.checkpoint.clocks_ms, strict=True)
-        return [min(clock_ms, stage.next_due_ms - 1) for stage, clock_ms in stages]
+    def finished(self) -> list[Times]:
+        """For each stage, how far it has sent on all that it will. Ask after sealing."""
+        reached = []
+        for stage, gate, clock_ms in zip(
+            self._stages, self._gates, self.checkpoint.clocks_ms, strict=True
+        ):
+            last_ms = min(stage.next_due_ms, gate.room.next_ms) - 1
+            reached.append(Times(min(clock_ms, last_ms), min(gate.frontier_ms, last_ms)))
+        return reached
 
     @property
     def unsealed_bytes(self) -> int:
@@ -89,16 +105,25 @@ class Engine:
                 self._intakes[backlog.topic].take(backlog, records)
         self._state.undo.clear()
 
-    def advance(self, clocks_ms: Sequence[int], now_ms: int, limit: int) -> bool:
-        """Each stage has had all that was written by its clock: fire about `limit` of what is due.
+    def advance(self, times: Sequence[Times], now_ms: int, limit: int) -> bool:
+        """Let in records that need wait no more, and fire what is due, about `limit` of each.
 
         Returns whether there was any.
         """
         clocks, turn, busy = self.checkpoint.clocks_ms, self._turn, False
-        for number, stage in enumerate(self._stages):
+        turn.now_ms = max(now_ms, clocks[0])
+        for number, (stage, gate) in enumerate(zip(self._stages, self._gates, strict=True)):
             # Older code may have had more stages. Their timers move as they fire.
-            clocks[number] = max(clocks[number], clocks_ms[min(number, len(clocks_ms) - 1)])
-            turn.now_ms, turn.record = max(now_ms, clocks[0]), None
+            clock_ms, frontier_ms = times[min(number, len(times) - 1)]
+            gate.frontier_ms = max(gate.frontier_ms, frontier_ms, clock_ms)
+            # More than a step adds, so that the room empties while input goes on.
+            if released := gate.room.take(gate.due_until_ms, 4 * limit):
+                gate.is_releasing = busy = True
+                self._deliver(map(decode_item, released))
+                gate.is_releasing = False
+                self._state.undo.clear()
+            clocks[number] = max(clocks[number], min(clock_ms, gate.room.next_ms - 1))
+            turn.record = None
             busy |= stage.fire(clocks[number], limit)
         return busy
 
@@ -134,15 +159,18 @@ class Engine:
         for parcel in parcels:
             items += unpack(parcel.value or b"")
             self._turn.unsealed_bytes += len(parcel.value or b"")
+        self._deliver(items)
+
+    def _deliver(self, items: Iterable[Any]) -> None:
         for topic, run in groupby(items, lambda item: getattr(item, "topic", None)):
             if topic in self._intakes:
                 self._intakes[topic].handle(run)
                 continue
             for item in run:
-                if topic is None and item.step in self._graph.hops:
-                    self._wiring.step(item.step).receive(item)
+                if topic is None and item.step in self._wiring.hops:
+                    self._wiring.hops[item.step].receive(item)
                 else:
-                    self._stray(item, topic or item.step)
+                    self._stray(item, topic or item.step.partition(" ")[0])
 
     def _stray(self, item: Forwarded | Rekeyed, name: str) -> None:
         if name not in self._graph.retired:

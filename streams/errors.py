@@ -7,3 +7,26 @@ class FlowError(Exception):
 
 class RecordError(Exception):
     """One record cannot be handled. It goes to the dead-letter topic and the flow goes on."""
+
+
+class CommandError(Exception):
+    """A command has neither an acceptance nor a rejection to show."""
+
+    def __init__(self, id: str, cause: str) -> None:
+        super().__init__(id, cause)
+        self.id, self.cause = id, cause
+
+    def __str__(self) -> str:
+        return f"command {self.id!r}: {self.cause}"
+
+
+class OutcomeUnknown(CommandError):
+    """It may have run, or may yet run. Send it again with the same id to find out."""
+
+
+class CommandFailed(CommandError):
+    """It changed nothing: the request was not valid, the handler raised, or the id was taken."""
+
+
+class CommandExpired(CommandError):
+    """It changed nothing, as its turn came too late."""

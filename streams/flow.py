@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from ingather.streams.checks import check_function, check_name, check_whole
 from ingather.streams.errors import FlowError
-from ingather.streams.graph import Graph, Node, Source
+from ingather.streams.graph import Graph
 from ingather.streams.stream import Stream
 from ingather.streams.table import Table
 from ingather.streams.topic import Topics
@@ -27,7 +27,7 @@ class Flow:
     def __init__(self, name: str, *, partitions: int | None = None) -> None:
         self.name = check_name(name, "flow")
         self.partitions = None if partitions is None else check_whole(partitions, "partitions", 1)
-        self.graph = Graph()
+        self.graph = Graph(name)
 
     def __repr__(self) -> str:
         return f"Flow({self.name!r})"
@@ -53,24 +53,7 @@ class Flow:
             raise FlowError(f'start= is {start!r}. Give "earliest" or "latest".')
         if tombstones not in ("fail", "skip"):
             raise FlowError(f'tombstones= is {tombstones!r}. Give "fail" or "skip".')
-        self.graph.check_open()
-        sources = []
-        for topic in topics.topics:
-            asked = topic, where, start, tombstones
-            source = self.graph.sources.setdefault(topic.name, Source(*asked))
-            if (source.topic, source.where, source.start, source.tombstones) != asked:
-                raise FlowError(
-                    f"{topic.name} is read twice, in different ways. Read it once, keep the "
-                    "stream in a variable, and branch from that with filter()."
-                )
-            sources.append(source)
-        node = Node(
-            f"read({' | '.join(topic.name for topic in topics.topics)})", None, tuple(sources)
-        )
-        for source in sources:
-            source.streams.append(node)
-        self.graph.must_be_read.append((node,))
-        return Stream(self.graph, node)
+        return Stream(self.graph, self.graph.read(topics.topics, where, start, tombstones))
 
     def table(
         self,

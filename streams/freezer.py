@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import ValidationError, to_json
 
 from ingather.streams.errors import RecordError
 from ingather.streams.topic import Topic
@@ -16,6 +16,8 @@ from ingather.tables import values
 from ingather.tables.errors import IncompatibleState
 
 MAX_VALUE_BYTES = 1 << 20
+# Checks that a record can pass when it comes and fail when it is needed.
+_FICKLE = {"date_future", "datetime_future", "value_error", "assertion_error"}
 _TAG_BYTES = 4
 _PICKLED = bytes(_TAG_BYTES)
 
@@ -52,6 +54,11 @@ class Freezer:
         try:
             return parse(frozen[_TAG_BYTES:])
         except Exception as error:
+            if (
+                isinstance(error, ValidationError)
+                and {e["type"] for e in error.errors()} <= _FICKLE
+            ):
+                raise  # the record is to blame, not the code
             raise IncompatibleState(
                 "A step holds a value that the flow's models no longer accept. Give new fields a "
                 "default, and keep old classes importable, until such values have been passed "

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from ingather.streams.aggregator import Aggregator, Outlets, Rules
 from ingather.streams.checks import accepts, check_duration, check_function, check_whole
 from ingather.streams.completeness import Completeness
 from ingather.streams.errors import FlowError
+from ingather.streams.gate import slack_of
 from ingather.streams.graph import Named, Node, Wiring, fan_out
 from ingather.streams.group import Group
 from ingather.streams.keys import Key
@@ -41,6 +43,14 @@ class Gathered(Generic[R_co, T, O, L]):
     results: Stream[Result[R_co, O]]
     incomplete: Stream[Incomplete[T, O]]
     late: Stream[Late[L]]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(
+                f"An aggregator has no {name!r}. Pick one of its streams first: .values, .results, "
+                ".incomplete or .late."
+            )
 
 
 class _Correlation:
@@ -255,14 +265,13 @@ class Until(Generic[T, O, L]):
         }
         kind = ", ".join([f"gather, {reducer.kind}", *(trait for trait in traits if traits[trait])])
         step.kind, step.build, step.unfinished = kind, build, None
-        step.inputs = [stream._node for stream in (members, opened_by, signal) if stream]
+        patience_ms = 0 if signal or signal_all else self._until.patience_ms
+        step.slack_ms = slack_of(patience_ms, given._remember_ms, given._hold_ms)
         graph.must_be_read.append((values, results))
         # If one stream is several of these, a value opens its group, then joins it, then ends it.
-        if opened_by is not None:
-            opened_by._read(lambda wiring: wiring.step(name).take_opener)
-        members._read(lambda wiring: wiring.step(name).take_member)
-        if signal is not None:
-            signal._read(lambda wiring: wiring.step(name).take_signal)
+        for role, stream in {"opener": opened_by, "member": members, "signal": signal}.items():
+            if stream is not None:
+                stream._feed(step, role, attrgetter(f"take_{role}"))
         if signal_all is not None:
             signal_all._read(lambda _: fan_out([]))
             for source in signal_all._node.sources:

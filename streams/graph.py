@@ -1,18 +1,22 @@
 """A flow's description: its streams, who reads each, and how to wire them into an engine."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, Self
 
 from ingather.streams.checks import check_name
+from ingather.streams.command import Reply
 from ingather.streams.errors import FlowError
 from ingather.streams.freezer import tag_of
+from ingather.streams.gate import Gate
 from ingather.streams.keys import Partitioner
+from ingather.streams.rekey import Rekey
 from ingather.streams.step import Step
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Placement, Turn
+from ingather.tables.layout import NEVER
 
 Reader = Callable[["Wiring"], Inlet]
 """Sets up a step that reads a stream, and returns its inlet."""
@@ -66,12 +70,17 @@ class Named:
     unfinished: str | None = None
     """What the user has yet to add."""
     stage: int = 0
+    slack_ms: int = NEVER
+    """How far out of order records can reach it without harm."""
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.sources: dict[str, Source] = {}
         self.outputs: dict[str, Topic[Any]] = {}
+        self.provided: set[str] = set()
+        """Inputs that the flow creates: the topics of commands."""
         self.steps: dict[str, Named] = {}
         self.hops: dict[str, Named] = {}
         self.retired: set[str] = set()
@@ -93,6 +102,33 @@ class Graph:
     def check_open(self) -> None:
         if self._sealed:
             raise FlowError("This flow is in use. Add every step before attach() or Simulation().")
+
+    def read(
+        self,
+        topics: Sequence[Topic[Any]],
+        where: Callable[[Any], object] | None = None,
+        start: Literal["earliest", "latest"] = "earliest",
+        tombstones: Literal["fail", "skip"] = "fail",
+    ) -> Node:
+        self.check_open()
+        sources = []
+        for topic in topics:
+            asked = topic, where, start, tombstones
+            source = self.sources.setdefault(topic.name, Source(*asked))
+            if (source.topic, source.where, source.start, source.tombstones) != asked:
+                raise FlowError(
+                    f"{topic.name} is read twice, in different ways. Read it once, keep the "
+                    "stream in a variable, and branch from that with filter()."
+                )
+            sources.append(source)
+        node = Node(f"read({' | '.join(topic.name for topic in topics)})", None, tuple(sources))
+        for source in sources:
+            source.streams.append(node)
+        self.must_be_read.append((node,))
+        return node
+
+    def is_addressed_here(self, reply: Reply) -> bool:
+        return reply.reply_to.partition(":")[2].startswith(f"{self.name}/")
 
     def add(self, step: Named, *, is_hop: bool = False) -> Named:
         self.check_open()
@@ -146,6 +182,11 @@ class Wiring:
 
     def __init__(self, turn: Turn, graph: Graph, cells: Mapping[str, int]) -> None:
         self.turn, self.cells, self._named = turn, cells, graph.steps | graph.hops
+        slacks = [NEVER] * len(turn.state.rooms)
+        for step in graph.steps.values():
+            slacks[step.stage] = min(slacks[step.stage], step.slack_ms)
+        self.gates = [Gate(turn, stage, slack_ms) for stage, slack_ms in enumerate(slacks)]
+        self.hops: dict[str, Rekey] = {}
         self._steps: dict[str, Step] = {}
         self._inlets: dict[Node, Inlet] = {}
 
@@ -153,13 +194,25 @@ class Wiring:
         if name not in self._steps:
             build = self._named[name].build
             assert build, "a sealed flow has no unfinished step"
-            self._steps[name] = build(self)
+            step = self._steps[name] = build(self)
+            if isinstance(step, Rekey):
+                self.hops[name] = step
         return self._steps[name]
 
     def inlet(self, node: Node) -> Inlet:
         if node not in self._inlets:
             self._inlets[node] = fan_out([reader(self) for reader in node.readers])
         return self._inlets[node]
+
+    def level(self, step: Named, node: Node, role: str, inlet: Inlet) -> Inlet:
+        """An input from an earlier stage takes a hop too, so that it passes this stage's gate."""
+        turn, name = self.turn, f"{step.name} {role}"
+        name += f" {[other for other in step.inputs if other.label == node.label].index(node)}"
+        hop = self.hops[name] = Rekey(
+            name, turn, lambda _: turn.key, step.stage, self.gates[step.stage], inlet
+        )
+        is_early = (node.maker.stage if node.maker else 0) < step.stage
+        return hop.take if is_early and step.slack_ms < NEVER else inlet
 
     def outlet(self, node: Node) -> Inlet | None:
         """For a side stream, which may have no reader."""

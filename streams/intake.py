@@ -12,6 +12,7 @@ from ingather.streams.keys import as_text
 from ingather.streams.route import Forwarded
 from ingather.streams.step import Step
 from ingather.tables.errors import Halt
+from ingather.tables.layout import NEVER
 from ingather.tables.rows import Row
 
 
@@ -19,6 +20,7 @@ class Intake(Step):
     def __init__(self, source: Source, wiring: Wiring) -> None:
         super().__init__(f"read({source.topic.name})", wiring.turn)
         turn, self._source = wiring.turn, source
+        self._gate = wiring.gates[0]
         self._tag = tag_of(source.topic.name)
         self._inlet = fan_out([wiring.inlet(node) for node in source.streams])
         self._reached: list[object] = []
@@ -43,7 +45,8 @@ class Intake(Step):
         now_ms, attempt = turn.now_ms, turn.attempt
         clock_ms, recent = turn.state.checkpoint.clocks_ms[0], turn.state.rows.recent
         codec, key_of, where = source.topic.codec, source.topic.key, source.where
-        parse, has_headers = codec.parse, bool(codec.header_fields)
+        parse, has_headers = codec.parse, codec.has_headers
+        open_until_ms = self._gate.open_until_ms if source.keyed else NEVER
         size_bytes = 0
         for record in records:
             turn.record = record
@@ -64,17 +67,21 @@ class Intake(Step):
                     key = as_text(key, "routing key")
                     if (row := recent.get(key) or self._load_or_forward(key, record)) is None:
                         continue
+                time_ms = record.timestamp or now_ms
+                time_ms = (
+                    clock_ms if time_ms < clock_ms else time_ms if time_ms < now_ms else now_ms
+                )
+                if time_ms > open_until_ms:
+                    item, open_until_ms = self._packed(record), -1
+                    self._gate.hold(f"{item.topic} {item.partition}", time_ms, item)
+                    continue
             except (Halt, MemoryError):
                 raise
             except Exception as undecodable:
                 turn.row = []
                 dead_letters.report_failure(turn, undecodable, self.name)
                 continue
-            time_ms = record.timestamp or now_ms
-            turn.time_ms = (
-                clock_ms if time_ms < clock_ms else time_ms if time_ms < now_ms else now_ms
-            )
-            turn.key, turn.row = key, row
+            turn.key, turn.row, turn.time_ms = key, row, time_ms
             error = attempt(inlet, value, tag + document)
             if error is not None:
                 dead_letters.report_failure(turn, error, self.name)
@@ -92,11 +99,15 @@ class Intake(Step):
         owner = turn.placement.owner(key)
         if owner == turn.placement.partition:
             return turn.state.rows.get(key)
-        origin = turn.origin
-        assert origin
-        forwarded = Forwarded(*origin, record.key, record.value, record.headers)
-        turn.outbox.add(owner, min(origin[3] or turn.now_ms, turn.now_ms), forwarded)
+        turn.outbox.add(
+            owner, min(record.timestamp or turn.now_ms, turn.now_ms), self._packed(record)
+        )
         return None
+
+    def _packed(self, record: Record) -> Forwarded:
+        origin = self.turn.origin
+        assert origin
+        return Forwarded(*origin, record.key, record.value, record.headers)
 
     def _signal(self, record: Record) -> None:
         """Every task sees the record, but only one counts it or reports its failure."""

@@ -11,7 +11,7 @@ from murmurhash2 import murmurhash2
 
 from ingather.streams.errors import RecordError
 
-Key: TypeAlias = "str | int | UUID | date | Enum | type | tuple[Key, ...]"
+Key: TypeAlias = str | int | UUID | date | Enum | type | tuple["Key", ...]
 
 Partitioner = Literal["murmur2", "crc32"]
 

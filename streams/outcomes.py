@@ -24,8 +24,11 @@ Reason = Literal[
 ]
 """Why a group closed: the name of the condition that was met first."""
 
+R_co = TypeVar("R_co", covariant=True)
+U = TypeVar("U")
+
 LateReason = Literal["closed", "already_open", "unexpected"]
-LetterReason = Literal["failed", "late", "incomplete", "gap"]
+LetterReason = Literal["failed", "late", "incomplete", "gap", "unanswered"]
 
 
 class Result(BaseModel, Generic[T_co, O_co], frozen=True):
@@ -68,6 +71,40 @@ class Gap(BaseModel, frozen=True):
     waiting: int
     """How many later events are in the buffer."""
     status: Literal["waiting", "skipped", "abandoned"]
+
+
+class Part(BaseModel, Generic[T_co], frozen=True):
+    """One of the values that a parent was split into."""
+
+    value: T_co
+    parent: str
+    index: int
+    total: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.parent}/{self.index}"
+
+    def holding(self, value: U) -> "Part[U]":
+        """The same place in the parent, with what has become of the value."""
+        return Part(value=value, parent=self.parent, index=self.index, total=self.total)
+
+
+class Answer(BaseModel, Generic[T_co, R_co], frozen=True):
+    """A value that a command was called for, with the acceptance or rejection."""
+
+    asked: T_co
+    reply: R_co
+
+
+class Unanswered(BaseModel, Generic[T_co], frozen=True):
+    """A value whose command got neither. Only if the reason is "unknown" may it have run."""
+
+    key: str
+    id: str
+    asked: T_co
+    reason: Literal["failed", "expired", "unknown"]
+    error: str
 
 
 class Origin(BaseModel, frozen=True):

@@ -62,7 +62,11 @@ class Projection(StatefulStep):
                 if nearest is None:
                     raise RecordError(f"the table {self.name} has no handler for {kind.__name__}")
                 found[kind] = handlers[nearest]
-            self._apply(found[kind], event)
+            change = found[kind](self.borrow(), event)
+            if type(change) is tuple:
+                self.change(*change)
+            else:
+                self.change(change)
 
         return take
 
@@ -91,26 +95,28 @@ class Projection(StatefulStep):
                 f"old states with flow.table(..., upgrade=). {type(error).__name__}: {error}"
             ) from error
 
-    def _apply(self, handler: Handler, event: object) -> None:
+    def borrow(self) -> Any:
+        """The key's state, for a handler that may change it and then not return it."""
         turn, schema = self.turn, self._schema
-        row, remember_ms = turn.row, schema.remember_ms
-        stored, state = row[self.cell], row[self._memo]
-        if stored is None or (remember_ms and self.due(stored) <= turn.time_ms):
-            state = schema.initial()
-        elif state is None:
-            state = self.decode(stored)
-        events: Sequence[object] = ()
-        state = handler(state, event)
-        if type(state) is tuple:
-            state, events = state
-            if not isinstance(events, list | tuple):
-                raise RecordError("a handler emits events by returning (state, [event, ...])")
+        row = turn.row
+        stored, state, row[self._memo] = row[self.cell], row[self._memo], None
+        if stored is None or (schema.remember_ms and self.due(stored) <= turn.time_ms):
+            return schema.initial()
+        return self.decode(stored) if state is None else state
+
+    def change(self, state: object, events: Sequence[object] = ()) -> None:
+        turn, remember_ms = self.turn, self._schema.remember_ms
+        row = turn.row
+        if not isinstance(events, list | tuple):
+            raise RecordError("a handler emits events by returning (state, [event, ...])")
         if state is DELETE:
             row[self.cell] = row[self._memo] = None
         else:
-            expiry = (
-                (turn.time_ms + remember_ms).to_bytes(_TIME_BYTES) if remember_ms else _FOR_EVER
-            )
+            expiry = _FOR_EVER
+            if remember_ms:  # an older event that comes later must not bring the expiry forward
+                expiry = (turn.time_ms + remember_ms).to_bytes(_TIME_BYTES)
+                if row[self.cell] and not row[self.cell].startswith(_FOR_EVER):
+                    expiry = max(expiry, row[self.cell][:_TIME_BYTES])
             document, row[self._memo] = self._encode(state)
             row[self.cell] = expiry + document
         for emitted in events:

@@ -136,6 +136,13 @@ class Collect(Reducer):
         return keeper.members(group)
 
 
+class Rejoin(Collect):
+    kind = "rejoin"
+
+    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any:
+        return [part.value for part in sorted(keeper.members(group), key=lambda part: part.index)]
+
+
 class Using(Reducer):
     """The memo is the user's object. It is never stored: a new one is given the members again."""
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from ingather.streams import dead_letters
+from ingather.streams.gate import Gate
 from ingather.streams.keys import Key, as_text
 from ingather.streams.route import Rekeyed
 from ingather.streams.step import Step
@@ -13,10 +14,10 @@ from ingather.streams.turn import Inlet, Turn
 
 class Rekey(Step):
     def __init__(
-        self, name: str, turn: Turn, key: Callable[[Any], Key], stage: int, emit: Inlet
+        self, name: str, turn: Turn, key: Callable[[Any], Key], stage: int, gate: Gate, emit: Inlet
     ) -> None:
         super().__init__(name, turn)
-        self._key, self._stage, self._emit = key, stage, emit
+        self._key, self._stage, self._gate, self._emit = key, stage, gate, emit
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn = self.turn
@@ -25,14 +26,20 @@ class Rekey(Step):
         owner = turn.placement.owner(key)
         # Even to this partition, as a turn touches one key's row.
         turn.outbox.add(
-            owner, turn.time_ms, Rekeyed(self.name, key, turn.time_ms, frozen, turn.origin)
+            owner,
+            turn.time_ms,
+            Rekeyed(self.name, key, turn.time_ms, frozen, turn.origin, turn.placement.partition),
         )
         turn.state.undo.append(partial(turn.outbox.retract, owner))
 
     def receive(self, item: Rekeyed) -> None:
-        turn, rows = self.turn, self.turn.state.rows
-        turn.key, turn.row, turn.record = item.key, rows.get(item.key), item
-        turn.time_ms = max(item.time_ms, turn.state.checkpoint.clocks_ms[self._stage])
-        error = turn.attempt(self._emit, turn.freezer.thaw(item.frozen), item.frozen)
+        turn = self.turn
+        time_ms = max(item.time_ms, turn.state.checkpoint.clocks_ms[self._stage])
+        if time_ms > self._gate.open_until_ms:
+            self._gate.hold(f"{self.name} {item.sender}", time_ms, item)
+            return
+        turn.key, turn.row = item.key, turn.state.rows.get(item.key)
+        turn.record, turn.time_ms = item, time_ms
+        error = turn.attempt_stored(self._emit, item.frozen)
         if error is not None:
             dead_letters.report_failure(turn, error, self.name)

@@ -57,6 +57,12 @@ class Resequencer(StatefulStep):
         super().__init__(name, turn, cell)
         self._order, self._emit, self._gaps = order, emit, gaps
         self._prefix = side_prefix(cell, b"b")
+        self.when_whole: list[Callable[[], None]] = []
+        """Called when the key that has the turn no longer has a gap."""
+
+    def has_gap(self) -> bool:
+        stored = self.turn.row[self.cell]
+        return stored is not None and stored.waiting > 0
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn, order = self.turn, self._order
@@ -78,12 +84,14 @@ class Resequencer(StatefulStep):
             sequence.next += 1
             if sequence.waiting:
                 self._drain(sequence)
-        elif number < sequence.next or self._is_waiting(sequence, number):
+        elif number < sequence.next or self._peek(sequence, number):
             self._refuse(sequence, number, value)
             return
         else:
             self._hold(sequence, number, turn.freezer.freeze(value, frozen))
         turn.row[self.cell] = sequence
+        if self.when_whole:
+            self._announce()
 
     def due(self, stored: Sequence) -> int:
         return min(stored.gap_due_ms, stored.last_ms + self._order.remember_ms)
@@ -95,6 +103,11 @@ class Resequencer(StatefulStep):
             self._forget(sequence)
             return
         resumes = self._lowest_waiting(sequence)
+        seen_ms = int.from_bytes(self._peek(sequence, resumes)[:_TIME_BYTES])
+        sequence.gap_due_ms = seen_ms + self._order.gap_timeout_ms
+        if sequence.gap_due_ms > turn.time_ms:  # the gap that set this timer has closed
+            turn.row[self.cell] = sequence
+            return
         self._report(sequence, resumes, "skipped" if self._order.skips else "waiting")
         sequence.gap_due_ms = NEVER
         if self._order.skips:
@@ -102,6 +115,7 @@ class Resequencer(StatefulStep):
             sequence.next, sequence.last_ms = resumes, max(sequence.last_ms, turn.time_ms)
             self._drain(sequence)
         turn.row[self.cell] = sequence
+        self._announce()
 
     def describe(self, stored: Sequence) -> dict[str, Any]:
         return {
@@ -110,6 +124,11 @@ class Resequencer(StatefulStep):
             "lowest_waiting": self._lowest_waiting(stored) if stored.waiting else None,
             "expires_ms": stored.last_ms + self._order.remember_ms,
         }
+
+    def _announce(self) -> None:
+        if not self.has_gap():
+            for listener in self.when_whole:
+                listener()
 
     def _refuse(self, sequence: Sequence, number: int, value: object) -> None:
         first = self._order.first
@@ -138,20 +157,23 @@ class Resequencer(StatefulStep):
 
     def _drain(self, sequence: Sequence) -> None:
         """Pass on the waiting events whose turn has come."""
-        time_ms = self.turn.time_ms
+        time_ms, due_ms = self.turn.time_ms, sequence.gap_due_ms
         while item := self._pop(sequence, sequence.next):
             time_ms = max(time_ms, int.from_bytes(item[:_TIME_BYTES]))
             if not self.replay(self._emit, item[_TIME_BYTES:], time_ms):
                 break
             sequence.next += 1
-        sequence.gap_due_ms = time_ms + self._order.gap_timeout_ms if sequence.waiting else NEVER
+        # The next gap is as old as the event behind it, which is looked up when this falls due.
+        sequence.gap_due_ms = NEVER
+        if sequence.waiting:
+            sequence.gap_due_ms = self.turn.time_ms if due_ms == NEVER else due_ms
 
     def _forget(self, sequence: Sequence) -> None:
         if sequence.waiting:
             self._report(sequence, self._lowest_waiting(sequence), "abandoned")
             error = RecordError(f"number {sequence.next} never came")
             for number in self._numbers(sequence, sequence.waiting):
-                item = self._pop(sequence, number) or b""
+                item = self._pop(sequence, number)
                 document = self.turn.freezer.as_json(item[_TIME_BYTES:])
                 dead_letters.report_failure(self.turn, error, self.name, document)
         self.turn.row[self.cell] = None
@@ -172,21 +194,19 @@ class Resequencer(StatefulStep):
         elif error := turn.attempt(self._gaps, gap, None):
             dead_letters.report_failure(turn, error, self.name, gap.model_dump_json().encode())
 
-    def _is_waiting(self, sequence: Sequence, number: int) -> bool:
-        in_row = sequence.in_row or ()
-        if number in in_row:
-            return True
-        has_entries = sequence.waiting > len(in_row)
-        return has_entries and self.turn.state.entries.get(self._entry(number)) is not None
+    def _peek(self, sequence: Sequence, number: int) -> bytes:
+        """The waiting event with this number, or nothing."""
+        in_row = sequence.in_row or {}
+        if number in in_row or sequence.waiting == len(in_row):
+            return in_row.get(number, b"")
+        return self.turn.state.entries.get(self._entry(number)) or b""
 
-    def _pop(self, sequence: Sequence, number: int) -> bytes | None:
-        if not self._is_waiting(sequence, number):
-            return None
+    def _pop(self, sequence: Sequence, number: int) -> bytes:
+        if not (item := self._peek(sequence, number)):
+            return item
         if sequence.in_row and number in sequence.in_row:
-            rest = sequence.in_row.copy()
-            item, sequence.in_row = rest.pop(number), rest or None
+            sequence.in_row = {n: other for n, other in sequence.in_row.items() if n != number}
         else:
-            item = self.turn.state.entries.get(self._entry(number)) or b""
             self.turn.state.put(self._entry(number), None)
         sequence.waiting -= 1
         sequence.waiting_bytes -= len(item)

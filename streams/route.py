@@ -34,6 +34,7 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
     time_ms: int
     frozen: bytes
     origin: tuple[str, int, int, int | None] | None
+    sender: int
 
 
 class Parcel(NamedTuple):
@@ -43,22 +44,28 @@ class Parcel(NamedTuple):
 
 
 unpack = msgspec.msgpack.Decoder(list[Forwarded | Rekeyed]).decode
+decode_item = msgspec.msgpack.Decoder(Forwarded | Rekeyed).decode
 _encode = msgspec.msgpack.Encoder().encode
+
+
+def encode_item(item: Forwarded | Rekeyed, room_bytes: int) -> bytes:
+    data = _encode(item)
+    if len(data) > room_bytes:
+        raise RecordError(
+            f"{len(data):,} bytes cannot be passed on: the route topic's max.message.bytes leaves "
+            f"room for {room_bytes:,}"
+        )
+    return data
 
 
 class Outbox:
     def __init__(self, room_bytes: int) -> None:
-        self._room_bytes = room_bytes - 8  # the list around an item
+        self.room_bytes = room_bytes - 64  # for what is wrapped around an item
         self._items: defaultdict[int, list[tuple[int, bytes]]] = defaultdict(list)
         self.size_bytes = 0
 
     def add(self, partition: int, time_ms: int, item: Forwarded | Rekeyed) -> None:
-        data = _encode(item)
-        if len(data) > self._room_bytes:
-            raise RecordError(
-                f"{len(data):,} bytes cannot be sent to their key's owner: the route topic's "
-                f"max.message.bytes leaves room for {self._room_bytes:,}"
-            )
+        data = encode_item(item, self.room_bytes)
         self._items[partition].append((time_ms, data))
         self.size_bytes += len(data)
 
@@ -85,7 +92,7 @@ class Outbox:
                 if bundle:
                     yield first_ms, bundle
                 bundle, first_ms = [], time_ms
-                room_bytes = min(_PARCEL_BYTES, self._room_bytes) - len(data)
+                room_bytes = min(_PARCEL_BYTES, self.room_bytes) - len(data)
             bundle.append(msgspec.Raw(data))
         if bundle:
             yield first_ms, bundle

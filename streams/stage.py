@@ -3,19 +3,26 @@
 Without that, a deadline could fire while a member that an earlier deadline made is on its way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Turn
-from ingather.tables.layout import NEVER
+from ingather.tables.layout import NEVER, split_side_key
 from ingather.tables.rows import Row
-from ingather.tables.windowed import sweep
 
 
 class Stage:
     """A row has one timer in each stage, for the earliest of its cells. `cell` holds its time."""
 
-    def __init__(self, turn: Turn, number: int, cell: int, steps: Sequence[StatefulStep]) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        number: int,
+        cell: int,
+        steps: Sequence[StatefulStep],
+        by_cell: Mapping[int, StatefulStep],
+    ) -> None:
+        self._by_cell = by_cell
         self._turn, self._cell, self._steps = turn, cell, steps
         self._state, self._timers = turn.state, turn.state.timers[number]
 
@@ -30,7 +37,7 @@ class Stage:
             return False
         for due_ms, subject in self._timers.take_due(clock_ms, limit):
             if isinstance(subject, bytes):
-                sweep(self._state, subject, clock_ms)
+                self._by_cell[split_side_key(subject)[0]].expire(subject, clock_ms)
             elif self._state.rows.get(subject)[self._cell] == due_ms:  # or it has been replaced
                 self._wake(subject, clock_ms)
         for step in self._steps:

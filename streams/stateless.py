@@ -1,6 +1,6 @@
 """Steps that remember nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -37,15 +37,18 @@ class Filter(Transform):
 
 class Split(Transform):
     def take(self, value: object, frozen: bytes | None) -> None:
-        parts = self._function(value)
-        if isinstance(parts, BaseModel | Mapping | str | bytes):  # iterable, but never meant so
-            raise RecordError(f"split() needs a list of parts, and got a {type(parts).__name__}")
         empty = True
-        for part in parts:
+        for part in check_parts(self._function(value)):
             empty = False
             self._emit(part, None)
         if empty:
             self.count("empty")
+
+
+def check_parts(parts: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(parts, BaseModel | Mapping | str | bytes):  # iterable, but never meant so
+        raise RecordError(f"split() needs a list of parts, and got a {type(parts).__name__}")
+    return parts
 
 
 class Write(Step):

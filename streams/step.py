@@ -5,6 +5,7 @@ from typing import Any
 
 from ingather.streams import dead_letters
 from ingather.streams.turn import Inlet, Turn
+from ingather.tables.expiring import sweep
 from ingather.tables.layout import NEVER
 
 
@@ -39,12 +40,16 @@ class StatefulStep(Step, ABC):
         """The cell's time has come."""
         self.turn.row[self.cell] = None
 
+    def expire(self, entry: bytes, clock_ms: int) -> None:
+        """The time of one of the step's expiring side entries has come."""
+        sweep(self.turn.state, entry, clock_ms)
+
     def replay(self, inlet: Inlet, frozen: bytes, time_ms: int) -> bool:
         """Give a stored value a turn of its own, so that its failure costs nothing else."""
         turn = self.turn
         outer = turn.record, turn.time_ms
         turn.record, turn.time_ms = None, time_ms
-        error = turn.attempt(inlet, turn.freezer.thaw(frozen), frozen)
+        error = turn.attempt_stored(inlet, frozen)
         if error is not None:
             dead_letters.report_failure(turn, error, self.name, turn.freezer.as_json(frozen))
         turn.record, turn.time_ms = outer

@@ -4,22 +4,30 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, Generic, Literal, TypeVar, overload
 
+from ingather.streams.caller import Call, Caller
 from ingather.streams.checks import check_duration, check_function, check_whole
+from ingather.streams.command import Command
 from ingather.streams.dedup import Dedup
 from ingather.streams.errors import FlowError
-from ingather.streams.gathering import MAX_MEMBERS, Gathering, OpenedGathering
+from ingather.streams.gate import slack_of
+from ingather.streams.gathering import MAX_MEMBERS, Gathered, Gathering, OpenedGathering
 from ingather.streams.graph import Graph, Named, Node, Reader
-from ingather.streams.keys import Key
+from ingather.streams.keys import Key, as_text
 from ingather.streams.numbering import Numbering
-from ingather.streams.outcomes import Gap
+from ingather.streams.outcomes import Answer, Gap, Part, Unanswered
+from ingather.streams.reducers import Rejoin
 from ingather.streams.rekey import Rekey
 from ingather.streams.resequencer import Order, Resequencer, Sequence
-from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write
+from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write, check_parts
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Turn
 
 T_co = TypeVar("T_co", covariant=True)
+R_co = TypeVar("R_co", covariant=True)
 U = TypeVar("U")
+Q = TypeVar("Q")  # a request
+A = TypeVar("A")  # an acceptance
+R = TypeVar("R")  # a rejection
 
 
 class Stream(Generic[T_co]):
@@ -43,15 +51,68 @@ class Stream(Generic[T_co]):
         """Keep the values of one type."""
         return self._transform(Filter, "only", lambda value: isinstance(value, kind))
 
-    def split(self, parts: Callable[[T_co], Iterable[U]]) -> "Stream[U]":
-        """Replace each value with its parts. If one part fails, the whole record does."""
-        return self._transform(Split, "split", parts)
+    @overload
+    def split(self, parts: Callable[[T_co], Iterable[U]]) -> "Stream[U]": ...
+    @overload
+    def split(
+        self, parts: Callable[[T_co], Iterable[U]], *, id: Callable[[T_co], Key]
+    ) -> "Parts[T_co, U]": ...
+
+    def split(
+        self, parts: Callable[[T_co], Iterable[U]], *, id: Callable[[T_co], Key] | None = None
+    ) -> "Stream[Any]":
+        """Replace each value with its parts. If one part fails, the whole record does.
+
+        With the parent's `id`, each comes as a Part that knows its place, and can be rejoined.
+        """
+        if id is None:
+            return self._transform(Split, "split", parts)
+        check_function(parts, "split()", "value")
+        check_function(id, "id=", "value")
+        return Parts(self, lambda parent: list(check_parts(parts(parent))), id)
+
+    def call(
+        self,
+        command: Command[Q, A, R],
+        *,
+        id: Callable[[T_co], Key],
+        timeout: timedelta,
+        request: Callable[[T_co], Q] | None = None,
+        name: str | None = None,
+    ) -> "Answers[T_co, A | R]":
+        """Send a command for each value: the value itself, or what `request` makes of it.
+
+        Each answer comes back under the value's routing key. The command expires after `timeout`.
+        """
+        if not isinstance(command, Command):
+            raise FlowError(f"call() needs a Command, and got {command!r}.")
+        ask: Callable[[Any], Any] = request or (lambda value: value)
+        check_function(id, "id=", "value")
+        check_function(ask, "request=", "value")
+        call, graph = Call(command, id, ask, check_duration(timeout, "timeout")), self._graph
+        step, answers = self._then(Named(name or f"call-{command.name}", "call", int))
+        unanswered = Node(f"{step.name}.unanswered", step)
+        step.build = lambda wiring: Caller(
+            step.name,
+            wiring.turn,
+            wiring.cells[step.name],
+            step.stage,
+            call,
+            wiring.inlet(answers),
+            wiring.outlet(unanswered),
+        )
+        replies = graph.read([command.replies], graph.is_addressed_here)
+        replies.readers.append(lambda wiring: wiring.step(step.name).take_reply)
+        step.inputs.append(replies)
+        graph.provided.add(command.replies.name)
+        graph.outputs[command.topic.name] = command.topic
+        return Answers(graph, answers, self._at(unanswered))
 
     def dedup(self, name: str, *, id: Callable[[T_co], Key], remember: timedelta) -> "Stream[T_co]":
         """Drop a value whose id came under the same routing key within `remember`."""
         check_function(id, "id=", "value")
         window_ms = check_duration(remember, "remember")
-        step, fresh = self._then(Named(name, "dedup", bytes))
+        step, fresh = self._then(Named(name, "dedup", bytes, slack_ms=slack_of(window_ms)))
         step.build = lambda wiring: Dedup(
             name, wiring.turn, wiring.cells[name], step.stage, id, window_ms, wiring.inlet(fresh)
         )
@@ -61,7 +122,9 @@ class Stream(Generic[T_co]):
         """Give each value a new routing key, and so send it to that key's owner."""
         check_function(key, "key_by()", "value")
         step, rekeyed = self._then(Named(name, "key_by"), is_hop=True)
-        step.build = lambda wiring: Rekey(name, wiring.turn, key, step.stage, wiring.inlet(rekeyed))
+        step.build = lambda wiring: Rekey(
+            name, wiring.turn, key, step.stage, wiring.gates[step.stage], wiring.inlet(rekeyed)
+        )
         return self._at(rekeyed)
 
     def resequence(
@@ -93,7 +156,8 @@ class Stream(Generic[T_co]):
         )
         if remember <= gap_timeout:
             raise FlowError("remember= must be longer than gap_timeout=, or no gap is reported.")
-        step, ordered = self._then(Named(name, "resequence", Sequence))
+        slack_ms = 0 if order.skips else slack_of(order.gap_timeout_ms)
+        step, ordered = self._then(Named(name, "resequence", Sequence, slack_ms=slack_ms))
         gaps = Node(f"{name}.gaps", step)
         step.build = lambda wiring: Resequencer(
             name, wiring.turn, wiring.cells[name], order, wiring.inlet(ordered), wiring.outlet(gaps)
@@ -168,6 +232,12 @@ class Stream(Generic[T_co]):
         self._graph.check_open()
         self._node.readers.append(reader)
 
+    def _feed(self, step: Named, role: str, inlet: Callable[[Any], Inlet]) -> None:
+        """Make this stream one of several inputs of a step."""
+        node = self._node
+        step.inputs.append(node)
+        self._read(lambda wiring: wiring.level(step, node, role, inlet(wiring.step(step.name))))
+
     def _then(self, step: Named, *, is_hop: bool = False) -> tuple[Named, Node]:
         """Add a named step that reads this stream alone, and return it with the stream it makes."""
         self._graph.add(step, is_hop=is_hop).inputs.append(self._node)
@@ -203,3 +273,43 @@ class Resequenced(Stream[T_co]):
         super().__init__(graph, node)
         self.gaps = gaps
         """Goes to the dead-letter topic unless it is read."""
+
+
+class Answers(Stream[Answer[T_co, R_co]]):
+    def __init__(self, graph: Graph, node: Node, unanswered: Stream[Unanswered[T_co]]) -> None:
+        super().__init__(graph, node)
+        self.unanswered = unanswered
+        """Goes to the dead-letter topic unless it is read."""
+
+
+class Parts(Stream[Part[R_co]], Generic[T_co, R_co]):
+    """The parts of parents of the first type."""
+
+    def __init__(
+        self, parents: Stream[Any], parts: Callable[[Any], list[Any]], id: Callable[[Any], Key]
+    ) -> None:
+        def placed(parent: object) -> list[Part[Any]]:
+            values, name = parts(parent), as_text(id(parent), "id")
+            return [
+                Part(value=value, parent=name, index=index, total=len(values))
+                for index, value in enumerate(values)
+            ]
+
+        super().__init__(parents._graph, parents.split(placed)._node)
+        self._parents, self._parts, self._id = parents, parts, id
+
+    def rejoin(
+        self, name: str, done: Stream[Part[U]], *, give_up_after: timedelta, remember: timedelta
+    ) -> Gathered[list[U], Part[U], T_co, Part[U] | T_co]:
+        """Gather what became of each parent's parts into a list, in their first order.
+
+        The parent opens the group, under its id as the routing key. One with no parts gets [].
+        """
+        parents = self._parents.key_by(f"{name}.parents", self._id)
+        group = done.key_by(f"{name}.parts", lambda part: part.parent).gather(
+            name, opened_by=parents, distinct=lambda part: part.index, remember=remember
+        )
+        until = group.until(
+            expect=lambda parent: range(len(self._parts(parent))), give_up_after=give_up_after
+        )
+        return until._finish(Rejoin())

@@ -6,17 +6,25 @@ from typing import Any, Generic, TypeAlias, TypeVar, overload
 
 from ingather.streams.checks import check_duration, check_function
 from ingather.streams.codec import JsonCodec
+from ingather.streams.command import Command
+from ingather.streams.desk import Desk, Parked, Service
 from ingather.streams.errors import FlowError
+from ingather.streams.gate import slack_of
 from ingather.streams.graph import Graph, Named, Node
 from ingather.streams.projection import Delete, Handler, Projection, Schema
-from ingather.streams.stream import Stream
+from ingather.streams.stream import Resequenced, Stream
+from ingather.tables.layout import NEVER
 
 S = TypeVar("S")  # the state
 E = TypeVar("E")  # an event that handlers emit
 T = TypeVar("T")  # an event that handlers take
+Q = TypeVar("Q")  # a request
+A = TypeVar("A")  # an acceptance
+R = TypeVar("R")  # a rejection
 
 Change: TypeAlias = S | Delete | tuple[S | Delete, Sequence[E]]
 Decorator: TypeAlias = Callable[[Callable[[S, T], Change[S, E]]], Callable[[S, T], Change[S, E]]]
+Decide: TypeAlias = Callable[[S, Q], tuple[S | Delete, A] | tuple[S | Delete, A, Sequence[E]] | R]
 
 
 class Table(Generic[S, E]):
@@ -35,6 +43,8 @@ class Table(Generic[S, E]):
         schema = Schema(model, JsonCodec(model), initial or model, remember_ms, upgrade)
         if upgrade is not None:
             check_function(upgrade, "upgrade=", "old")
+        if initial is not None:
+            check_function(initial, "initial=")
         try:
             schema.initial()
         except Exception as error:
@@ -43,6 +53,7 @@ class Table(Generic[S, E]):
                 "defaults, or pass initial=lambda: ..."
             ) from error
         self._step = graph.add(Named(name, "table", bytes))
+        self._step.slack_ms = slack_of(remember_ms) if remember_ms else NEVER
         self._step.unfinished = (
             f"The table {name!r} has no handler. Add one with @table.on(stream)."
         )
@@ -79,9 +90,55 @@ class Table(Generic[S, E]):
             if kind in handlers:
                 raise FlowError(f"{self.name} has two handlers for {kind.__name__} on one stream.")
             if not handlers:
-                self._step.inputs.append(stream._node)
-                stream._read(lambda wiring: wiring.step(self.name).inlet(handlers))
+                stream._feed(self._step, stream._node.label, lambda table: table.inlet(handlers))
             handlers[kind], self._step.unfinished = handler, None
+            return handler
+
+        return register
+
+    def handles(
+        self,
+        command: Command[Q, A, R],
+        *,
+        remember: timedelta,
+        wait_for: Resequenced[Any] | None = None,
+    ) -> Callable[[Decide[S, Q, A, E, R]], Decide[S, Q, A, E, R]]:
+        """Add the handler of a command. It takes the key's state and the request.
+
+        It returns a rejection, or the new state and an acceptance, and then a list of events if it
+        emits any. The answer is stored under the request's id for `remember`. With `wait_for`, a
+        request waits while its key has a known gap in that stream.
+        """
+        graph, remember_ms = self._graph, check_duration(remember, "remember")
+        if not isinstance(command, Command):
+            raise FlowError(f"handles() needs a Command, and got {command!r}.")
+        if wait_for is not None and not (
+            isinstance(wait_for, Resequenced) and wait_for._graph is graph
+        ):
+            raise FlowError("wait_for= needs what resequence() returned, in this flow.")
+        order = wait_for._node.maker if wait_for else None
+
+        def register(handler: Decide[S, Q, A, E, R]) -> Decide[S, Q, A, E, R]:
+            check_function(handler, "A command handler", "state", "request")
+            if command.topic.name in graph.sources:
+                raise FlowError(f"The command {command.name} has two handlers.")
+            step = graph.add(Named(f"{self.name}.{command.name}", "command", Parked))
+            step.build = lambda wiring: Desk(
+                step.name,
+                wiring.turn,
+                wiring.cells[step.name],
+                step.stage,
+                Service(command, handler, remember_ms),
+                wiring.step(self.name),
+                wiring.step(order.name) if order else None,
+            )
+            requests = graph.read([command.requests])
+            requests.readers.append(lambda wiring: wiring.step(step.name).take)
+            step.inputs.append(requests)
+            self._step.inputs.append(Node(step.name, step))
+            self._step.unfinished = None
+            graph.provided.add(command.topic.name)
+            graph.outputs[command.replies.name] = command.replies
             return handler
 
         return register

@@ -20,6 +20,8 @@ class Output(NamedTuple):
     key: bytes
     value: bytes
     headers: Headers
+    partition: int | None = None
+    """None to place it by its key."""
 
 
 class Topics(Generic[T_co]):
@@ -65,7 +67,7 @@ class Topic(Topics[T]):
 
     def decode(self, body: bytes, headers: Headers = ()) -> T:
         """The value in a record that a consumer read."""
-        if self.codec.header_fields:
+        if self.codec.has_headers:
             body = self.codec.merge_headers(body, headers)
         value: T = self.codec.parse(body)
         return value

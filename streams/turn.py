@@ -85,6 +85,9 @@ class Turn:
             state.rows.dirty[self.key] = row
         return None
 
+    def attempt_stored(self, inlet: Inlet, frozen: bytes) -> Exception | None:
+        return self.attempt(lambda *_: inlet(self.freezer.thaw(frozen), frozen), None, None)
+
     def send(self, output: Output) -> None:
         size_bytes = len(output.key) + len(output.value)
         for name, value in output.headers:

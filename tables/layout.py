@@ -5,6 +5,7 @@
     R <routing key>                    a row: one cell for each step, and for each stage's timer
     S <cell> <kind> <key> <suffix>     what is too large or too numerous for a row
     T <stage> <due> <serial>           a pack of timers
+    W <stage> <time> <serial>          a pack of records that wait for older ones
 
 The checkpoint, rows and packs are MessagePack.
 """
@@ -23,6 +24,7 @@ CHECKPOINT = b"C"
 ROW = b"R"
 SIDE = b"S"
 TIMER = b"T"
+WAITING = b"W"
 
 TIMERS, RETIRED = "timers", "retired"
 """Kinds of cell that belong to no step."""
@@ -82,7 +84,9 @@ class Checkpoint(msgspec.Struct):
     partitioner: Literal["murmur2", "crc32"] | None = None
     resizing: bool = False
     """The state is being copied to another partition count, and must not change."""
-    timer_serial: int = 0
+    serial: int = 0
+    lanes: dict[int, dict[str, int]] = {}
+    """For each stage, the latest time given to a waiting record from each source."""
     counts: dict[str, int] = {}
 
     def encode(self) -> bytes:

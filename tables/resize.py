@@ -39,6 +39,7 @@ def redistribute(
         clocks_ms=[min(c.clocks_ms[-1] for c in checkpoints)] * stages,
         counts=dict(counts),
         positions=[],
+        lanes={},
         resizing=False,
     )
     targets = [Entries(store) for store in new]

@@ -9,6 +9,7 @@ from ingather.tables.layout import CHECKPOINT, Changes, Checkpoint
 from ingather.tables.rows import Rows
 from ingather.tables.store import Store
 from ingather.tables.timers import Timers
+from ingather.tables.waiting import WaitingRoom
 
 
 class State:
@@ -17,6 +18,9 @@ class State:
         self.entries = Entries(store)
         self.timers = [
             Timers(self.entries, stage, checkpoint) for stage in range(len(checkpoint.clocks_ms))
+        ]
+        self.rooms = [
+            WaitingRoom(self.entries, stage, checkpoint) for stage in range(len(self.timers))
         ]
         self.rows = Rows(self.entries, cell_types)
         self.undo: list[Callable[[], object]] = []
@@ -36,8 +40,9 @@ class State:
     def seal(self, cache_bytes: int) -> Changes:
         """Everything that changed since the last call, ending in the checkpoint."""
         self.rows.flush(cache_bytes)
-        for timers in self.timers:
+        for timers, room in zip(self.timers, self.rooms, strict=True):
             timers.flush()
+            room.flush()
         self.entries.pending[CHECKPOINT] = self.checkpoint.encode()
         return self.entries.seal()
 

@@ -52,7 +52,7 @@ class Timers:
         self.pending.sort(key=itemgetter(0))
         for _, timers in groupby(self.pending, lambda timer: timer[0] // _PACK_SPAN_MS):
             while pack := list(islice(timers, _PACK_SIZE)):
-                serial = self._checkpoint.timer_serial = self._checkpoint.timer_serial + 1
+                serial = self._checkpoint.serial = self._checkpoint.serial + 1
                 key = self._prefix + pack[0][0].to_bytes(8) + serial.to_bytes(8)
                 self._entries.pending[key] = msgspec.msgpack.encode(pack)
                 self.next_ms = min(self.next_ms, pack[0][0])

@@ -4,6 +4,7 @@ They must come back exactly as they were, which JSON cannot do for a tuple, a se
 So this is pickle, held to classes that are plain data: what is in a changelog can name no function.
 """
 
+import contextlib
 import dataclasses
 import io
 import pickle
@@ -33,7 +34,6 @@ _PLAIN = {
 _SCALARS = {int, float, bool, str, bytes, type(None)}
 _PROTOCOL = 5
 
-# A class defined in a function cannot be found through its module.
 _met: dict[tuple[str, str], type] = {}
 
 
@@ -56,11 +56,25 @@ def _is_data(cls: type) -> bool:
     return cls in _PLAIN or declared or named_tuple or dataclasses.is_dataclass(cls)
 
 
-def _class(module: str, name: str) -> type:
-    found: Any = _met.get((module, name)) or reduce(getattr, name.split("."), sys.modules[module])
+def _class(module: str, name: str, *arguments: type) -> Any:
+    found: Any = _met.get((module, name)) or _find(module, name)
     if not (isinstance(found, type) and _is_data(found)):
-        raise pickle.UnpicklingError(f"{module}.{name} is not a data class")
-    return found
+        raise pickle.UnpicklingError(f"{module}.{name} is not a data class that has been imported")
+    generic: Any = _met.setdefault((module, name), found)
+    return generic[arguments] if arguments else found
+
+
+def _find(module: str, name: str) -> object:
+    with contextlib.suppress(KeyError, AttributeError):
+        return reduce(getattr, name.split("."), sys.modules[module])
+    # A class that was made in a function is no attribute of its module.
+    classes: list[type] = [object]
+    for cls in classes:
+        if (cls.__module__, cls.__qualname__) == (module, name):
+            return cls
+        subclasses: list[type] = type.__subclasses__(cls)
+        classes += [subclass for subclass in subclasses if subclass.__bases__[0] is cls]
+    return None
 
 
 def _model(cls: type[BaseModel], state: dict[str, Any]) -> BaseModel:
@@ -87,8 +101,13 @@ class _Pickler(pickle.Pickler):
         if isinstance(obj, ZoneInfo):
             return ZoneInfo, (obj.key,)
         if isinstance(obj, type) and _is_data(obj):
-            _met[obj.__module__, obj.__qualname__] = obj
-            return _class, (obj.__module__, obj.__qualname__)
+            # A generic model such as Part[Line] exists only in a process that has spelled it out.
+            generic = getattr(obj, "__pydantic_generic_metadata__", {})
+            cls, arguments = generic.get("origin") or obj, generic.get("args", ())
+            if not all(isinstance(argument, type) and _is_data(argument) for argument in arguments):
+                arguments = ()
+            _met[cls.__module__, cls.__qualname__] = cls
+            return _class, (cls.__module__, cls.__qualname__, *arguments)
         if isinstance(obj, type | FunctionType | BuiltinFunctionType) and (
             obj not in _HELPERS.values()
         ):

@@ -1,14 +1,12 @@
 """A set for each routing key, whose members leave it after a window of time.
 
-Expiry is judged by comparing a stored time with the record's. Sweeping only frees the space.
-
 The members in a row are one bytes object, which costs the CPU's cache far less than a dict. Each is
 0xFF, its text, 0xFE and its expiry in decimal; UTF-8 has neither byte. Once that is full, members
 get entries of their own, so a busy key's cost stays flat, and one last member, 0xFD, says
 when the last of those expires.
 """
 
-from ingather.tables.layout import side_key
+from ingather.tables.expiring import ExpiringEntries
 from ingather.tables.state import State
 
 _IN_ROW_BYTES = 768
@@ -17,8 +15,7 @@ _OUTSIDE = b"\xff\xfd\xfe"
 
 class WindowedSets:
     def __init__(self, state: State, stage: int, prefix: bytes, window_ms: int) -> None:
-        self._timers = state.timers[stage]
-        self._state, self._prefix, self._window_ms = state, prefix, window_ms
+        self._outside, self._window_ms = ExpiringEntries(state, stage, prefix), window_ms
 
     def add(self, key: str, window: bytes | None, member: str, time_ms: int) -> bytes | None:
         """The window with this member in it, or None if it is there already."""
@@ -29,11 +26,9 @@ class WindowedSets:
             return None
         if len(window) < _IN_ROW_BYTES:
             return b"%b%b%d" % (window, label, expires_ms)
-        entry = side_key(self._prefix, key, member.encode())
-        if int(self._state.entries.get(entry) or 0) > time_ms:
+        if self._outside.get(key, member, time_ms) is not None:
             return None
-        self._state.put(entry, b"%d" % expires_ms)
-        self._timers.pending.append((expires_ms, entry))
+        self._outside.put(key, member, expires_ms)
         inside, _, outside_ms = window.partition(_OUTSIDE)
         return b"%b%b%d" % (inside, _OUTSIDE, max(expires_ms, int(outside_ms or 0)))
 
@@ -55,13 +50,6 @@ def listed(window: bytes) -> tuple[list[str], bool]:
     return [part.partition(b"\xfe")[0].decode() for part in inside.split(b"\xff")[1:]], bool(
         outside
     )
-
-
-def sweep(state: State, entry: bytes, clock_ms: int) -> None:
-    """Delete a member's own entry, unless it has been renewed since its timer was set."""
-    stored = state.entries.get(entry)
-    if stored is not None and int(stored) <= clock_ms:
-        state.entries.pending[entry] = None
 
 
 def _expiry(rest: bytes) -> int:

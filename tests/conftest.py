@@ -1,8 +1,12 @@
 import csv
 import os
+import uuid
 from pathlib import Path
 
+import psycopg
 import pytest
+
+from tests.postgres import Postgres, find_programs
 
 DATA = Path(os.environ.get("INGATHER_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
@@ -18,3 +22,20 @@ def public_data():
             return list(csv.DictReader(file))
 
     return read
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty database."""
+    name = f"t{uuid.uuid4().hex}"
+    with psycopg.connect(postgres.url, autocommit=True) as db:
+        db.execute(f"CREATE DATABASE {name}")
+    return f"{postgres.url.rpartition('/')[0]}/{name}"

@@ -206,9 +206,9 @@ class Rig:
         assert len(records) == count
         return records
 
-    def handled(self, topic="in"):
-        """Waits until the flow's copy of its offsets has reached the end of a topic."""
-        reader = Consumer(self.config | {"group.id": self.name("flow")})
+    def handled(self, topic="in", group="flow"):
+        """Waits until a group's offsets have reached the end of a topic."""
+        reader = Consumer(self.config | {"group.id": self.name(group)})
         partitions = [TopicPartition(self.name(topic), p) for p in range(self.size(topic))]
 
         def caught_up():

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from pydantic import model_validator
 
 from ingather import Flow, Topic
 from ingather.testing import Simulation
@@ -185,3 +186,22 @@ def test_fields_that_the_model_lacks_are_not_passed_on():
     sim = Simulation(passing())
     sim.send_raw(REPLIES, b'{"password": "secret"}', key=b"k")
     assert sim.take(Topic("out", dict, key=str)) == [Reply().model_dump()]
+
+
+def test_a_stored_record_that_a_validator_has_come_to_reject_stops_nothing():
+    rejected = set()
+
+    class Fickle(Reply):
+        @model_validator(mode="after")
+        def still_valid(self):
+            assert self.n not in rejected
+            return self
+
+    flow = Flow("test")
+    group = flow.read(Topic("replies", Fickle, key=lambda r: r.key)).gather("g", remember=HOUR)
+    group.until(timeout=SECOND).collect().results.to(RESULTS)
+    sim = Simulation(flow)
+    sim.send(REPLIES, *replies(1, 2))
+    rejected.add(1)
+    sim.advance(SECOND)
+    assert [json.loads(letter.value)["n"] for letter in sim.dead_letters()] == [1, 2]

@@ -272,3 +272,9 @@ def test_a_wrong_timestamp_harms_no_other_record():
     assert answers(sim) == []
     sim.advance(SECOND)
     assert sorted(answers(sim)) == [([1, 2], "timeout"), ([3], "timeout")]
+
+
+def test_a_first_member_after_the_absolute_deadline_is_late():
+    sim = simulate(at=datetime(2029, 1, 1, tzinfo=UTC))
+    sim.send(REPLIES, Reply())
+    assert (answers(sim), len(sim.take(LATE))) == ([], 1)

@@ -2,7 +2,10 @@ import itertools
 from datetime import timedelta
 from decimal import Decimal
 
-from examples import auction, audit, loans, market, out_of_order, packages
+import pytest
+
+from examples import auction, audit, loans, market, out_of_order, packages, shop
+from ingather import OutcomeUnknown
 from ingather.testing import Simulation
 
 
@@ -67,3 +70,33 @@ def test_packages_end_the_same_in_every_order():
             status="placed", package=f"for-{index}", package_deleted=True, applied=4
         )
         assert [change.may_cancel for change in sim.take(packages.CHANGES)] == [False] * 3 + [True]
+
+
+def test_a_line_is_cancelled_only_once_its_gap_has_closed_and_it_is_placed():
+    sim, cancel = Simulation(packages.flow), packages.Cancel(line="x")
+    created, in_transit, deleted, placed = out_of_order.history("x")
+    for event in (created, in_transit):
+        sim.send(*event)
+    assert sim.call(packages.CANCEL, cancel) == packages.Refused(status="in_transit")
+    sim.send(*placed)
+    with pytest.raises(OutcomeUnknown):
+        sim.call(packages.CANCEL, cancel, id="again")
+    sim.send(*deleted)
+    assert sim.outcome(packages.CANCEL, "again", key="x") == packages.Cancelled()
+
+
+def test_a_shortage_rejects_the_order_and_releases_its_other_lines():
+    def items(**quantities):
+        return [shop.Items(sku=sku, quantity=quantity) for sku, quantity in quantities.items()]
+
+    sim = Simulation(shop.flow)
+    sim.send(shop.RESTOCKS, *items(nut=10, bolt=3))
+    for id, lines in [("1", items(nut=4, bolt=2)), ("2", items(nut=4, bolt=2)), ("3", [])]:
+        sim.call(shop.PLACE, shop.Order(id=id, lines=lines))
+        sim.crash()
+    assert [invoice.order for invoice in sim.take(shop.INVOICES)] == ["1", "3"]
+    assert sim.call(shop.LOOK_UP, shop.Lookup(order="2")) == shop.Status(
+        status="rejected", short=[shop.OutOfStock(sku="bolt", left=1)]
+    )
+    assert [sim.get(shop.stock, sku).left for sku in ("nut", "bolt")] == [6, 1]
+    assert sim.dead_letters() == []

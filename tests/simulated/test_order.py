@@ -141,3 +141,24 @@ def test_numbered_events_count_up_for_each_key_and_never_start_again():
         ("k", 3),
         ("other", 1),
     ]
+
+
+def test_skipping_keeps_up_with_a_stream_that_keeps_losing_events():
+    sim, sent = Simulation(resequencing(on_gap="skip", gap_timeout=60 * SECOND)), []
+    for n in (n for n in range(1, 300) if n % 10):
+        sim.send(REPLIES, Reply(n=n))
+        sim.advance(SECOND)
+        sent.append(n)
+    sim.advance(60 * SECOND)
+    assert out(sim) == sent
+
+
+def test_a_later_gap_gets_its_own_full_timeout():
+    sim = Simulation(resequencing())
+    out(sim, 2)
+    sim.advance(SECOND / 2)
+    out(sim, 4, 1)
+    sim.advance(SECOND - MS)
+    assert gaps(sim) == []
+    sim.advance(MS)
+    assert gaps(sim) == [(3, 3, "waiting")]

@@ -11,7 +11,9 @@ from tests.simulated.kit import (
     REPLIES,
     RESULTS,
     SECOND,
+    SIGNALS,
     Reply,
+    Request,
     aggregator,
     answers,
     by_key,
@@ -139,3 +141,51 @@ def test_a_step_that_moves_to_another_stage_keeps_its_deadlines():
         sim.start(flow_with(hop))
         sim.advance(5 * SECOND)
         assert answers(sim) == [([1], "timeout")]
+
+
+def timed_history(rng):
+    for n in range(60):
+        topic = SIGNALS if rng.random() < 0.1 else REPLIES
+        value = (
+            Request(key=rng.choice("ab")) if topic is SIGNALS else Reply(key=rng.choice("ab"), n=n)
+        )
+        yield rng.choice([1, 2, 5, 40]) * SECOND, topic, value, rng.randrange(3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("hop", [False, True])
+@pytest.mark.parametrize("limit", ["timeout", "idle", "signal", "signal_all"])
+def test_a_backlog_on_any_partitions_gives_what_live_input_gives(limit, hop, seed):
+    def run(live):
+        flow = Flow("test")
+        members = (
+            flow.read(REPLIES).key_by("hop", lambda reply: reply.key) if hop else flow.read(REPLIES)
+        )
+        until = {limit: 10 * SECOND}
+        if limit.startswith("signal"):
+            until = {limit: flow.read(SIGNALS), "timeout": 100 * SECOND}
+        gathered = numbers(members.gather("group", remember=4 * SECOND).until(**until))
+        gathered.results.to(RESULTS)
+        gathered.late.to(LATE)
+        gathered.incomplete.drop()
+        sim = Simulation(flow, seed=seed)
+        if not live:
+            sim.stop()
+        for pause, topic, value, partition in timed_history(random.Random(seed)):
+            sim.send(topic, value, partition=partition)
+            sim.advance(pause)
+        sim.start()
+        sim.advance(HOUR)
+        return sorted(answers(sim)), sorted(late.value["n"] for late in sim.take(LATE))
+
+    assert run(live=False) == run(live=True)
+
+
+def test_records_that_wait_keep_their_partitions_order_whatever_their_timestamps():
+    sim, rng = simulate(count=600, timeout=HOUR), random.Random(1)
+    sim.stop()
+    sim.advance(HOUR / 4)
+    for n in range(600):
+        sim.send(REPLIES, Reply(n=n), at=sim.now - rng.randrange(600) * SECOND, partition=0)
+    sim.start()
+    assert answers(sim) == [(list(range(600)), "count")]

@@ -174,4 +174,7 @@ def test_keys_and_ids_can_come_from_headers():
         sim.crash()
     written = sim.take(out)
     assert written == [Event(id=id, order="o", item="x") for id in (1, 2)]
-    assert out.encode(written[0])[2:] == (b'{"item":"x"}', [("ce_id", b"1"), ("correlation", b"o")])
+    assert out.encode(written[0])[2:4] == (
+        b'{"item":"x"}',
+        [("ce_id", b"1"), ("correlation", b"o")],
+    )

@@ -1,12 +1,15 @@
+import heapq
 import random
 
+import msgspec
 import pytest
 
 from ingather.tables.entries import Entries
 from ingather.tables.errors import IncompatibleState
-from ingather.tables.layout import Checkpoint
+from ingather.tables.layout import NEVER, Checkpoint
 from ingather.tables.store import Store
 from ingather.tables.timers import Timers
+from ingather.tables.waiting import WaitingRoom
 
 
 @pytest.fixture
@@ -67,3 +70,25 @@ def test_a_damaged_store_opens_empty(tmp_path):
 def test_state_from_a_later_format_is_refused():
     with pytest.raises(IncompatibleState, match="format 2"):
         Checkpoint.decode(Checkpoint(format=2).encode())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_waiting_room_gives_items_back_by_time_through_commits_and_restarts(store, seed):
+    rng, entries, checkpoint, model = random.Random(seed), Entries(store), Checkpoint(), []
+    room, times = WaitingRoom(entries, 0, checkpoint), dict.fromkeys("abc", 0)
+    for serial in range(20_000):
+        lane = rng.choice("aaaabbc")
+        times[lane] += rng.randrange(3)
+        room.add(lane, times[lane], msgspec.msgpack.encode(serial))
+        heapq.heappush(model, (times[lane], serial))
+        if rng.random() < 0.01:
+            until = min(times.values()) if serial < 19_000 else 10**9
+            taken = [msgspec.msgpack.decode(item) for item in room.take(until, 300)]
+            assert taken == [heapq.heappop(model)[1] for _ in taken]
+            assert len(taken) == 300 or not model or model[0][0] > until
+        if rng.random() < 0.005:
+            room.flush()
+            entries.seal()
+            entries.settle(1)
+            room = rng.choice([room, WaitingRoom(entries, 0, checkpoint)])
+        assert room.next_ms == (model[0][0] if model else NEVER)

@@ -2,6 +2,7 @@ import dataclasses
 import os
 import pickle
 import subprocess
+import sys
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -69,3 +70,23 @@ def test_stored_bytes_can_name_only_data(call):
 
     with pytest.raises(pickle.UnpicklingError, match="not a data class"):
         values.load(pickle.dumps(Crafted()))
+
+
+def test_another_process_finds_generic_and_local_classes():
+    setup = """
+import sys, typing, pydantic
+from ingather.tables import values
+T = typing.TypeVar("T")
+class Box(pydantic.BaseModel, typing.Generic[T]):
+    item: T
+def define():
+    class Local(pydantic.BaseModel):
+        n: int
+    return Local
+Local = define()
+def make():
+    return [Box[Local](item=Local(n=1)), Box[list[int]](item=[1])]
+"""
+    dump = [sys.executable, "-c", f"{setup}sys.stdout.buffer.write(values.dump(make()))"]
+    load = [sys.executable, "-c", f"{setup}assert values.load(sys.stdin.buffer.read()) == make()"]
+    subprocess.run(load, input=subprocess.check_output(dump), check=True)

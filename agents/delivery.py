@@ -1,0 +1,73 @@
+"""What all sinks share: the events that they are given, and how they try again."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from ingather.streams.backlog import Record
+from ingather.streams.checks import check_duration, check_name, check_whole
+from ingather.streams.errors import FlowError
+from ingather.streams.topic import Topic
+
+
+@dataclass(frozen=True)
+class Retry:
+    """The pause doubles after each attempt. By default an event gets about eight minutes."""
+
+    attempts: int = 16
+    first_pause: timedelta = timedelta(milliseconds=200)
+    longest_pause: timedelta = timedelta(minutes=1)
+    timeout: timedelta = timedelta(minutes=1)
+    """For one attempt."""
+
+    def __post_init__(self) -> None:
+        check_whole(self.attempts, "attempts", 1)
+        for name in ("first_pause", "longest_pause", "timeout"):
+            check_duration(getattr(self, name), name)
+
+    def pause_s(self, failures: int) -> float:
+        """With jitter, so that keys that failed together do not come back together."""
+        doubled = self.first_pause.total_seconds() * 2.0 ** min(failures - 1, 60)
+        return min(doubled, self.longest_pause.total_seconds()) * random.uniform(0.8, 1)
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    """A decoded record. Its position is committed once it, and all before it, are done."""
+
+    value: Any
+    key: str
+    partition: int
+    record: Record
+    done: Callable[["Event"], None]
+    failures: int = 0
+
+
+Bury = Callable[[Event, Exception], Awaitable[None]]
+"""Writes a dead letter."""
+Submit = Callable[[Sequence[Event]], Awaitable[None]]
+
+
+class Consumer(ABC):
+    """Something outside Kafka that a topic's events go to, at least once."""
+
+    def __init__(self, name: str, topic: Topic[Any], retry: Retry) -> None:
+        if not isinstance(topic, Topic):
+            raise FlowError(
+                "A sink reads one Topic, since an effect outside Kafka cannot be rolled back with "
+                "a flow's transaction. Write the stream to a topic with .to()."
+            )
+        if not isinstance(retry, Retry):
+            raise FlowError("retry= takes a Retry(attempts=...).")
+        self.name, self.topic, self.retry = check_name(name, "sink"), topic, retry
+
+    @abstractmethod
+    def accepting(self, bury: Bury) -> AbstractAsyncContextManager[Submit]:
+        """For one tenure of some partitions. What is not done at its end will be given again."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """The worker is stopping."""

@@ -1,0 +1,1 @@
+CREATE TABLE vendors (name text PRIMARY KEY, total numeric NOT NULL);

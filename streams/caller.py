@@ -1,0 +1,97 @@
+"""A flow's call to a command: sends the request, and keeps the value until its reply comes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ingather.streams import dead_letters
+from ingather.streams.command import Command, Reply
+from ingather.streams.keys import Key, as_text
+from ingather.streams.outcomes import Answer, Unanswered
+from ingather.streams.step import StatefulStep
+from ingather.streams.turn import Inlet, Turn
+from ingather.tables.expiring import ExpiringEntries
+from ingather.tables.layout import NEVER, side_prefix
+
+
+@dataclass(frozen=True)
+class Call:
+    """What the user asked for."""
+
+    command: Command[Any, Any, Any]
+    id: Callable[[Any], Key]
+    request: Callable[[Any], Any]
+    timeout_ms: int
+
+
+class Caller(StatefulStep):
+    """Its cell is the number of the key's calls that wait."""
+
+    def __init__(
+        self,
+        name: str,
+        turn: Turn,
+        cell: int,
+        stage: int,
+        call: Call,
+        emit: Inlet,
+        unanswered: Inlet | None,
+    ) -> None:
+        super().__init__(name, turn, cell)
+        self._call, self._emit, self._unanswered = call, emit, unanswered
+        self._waiting = ExpiringEntries(turn.state, stage, side_prefix(cell, b"w"))
+        self._address = f"{turn.placement.flow}/{name}/"
+
+    def take(self, value: object, frozen: bytes | None) -> None:
+        turn, call = self.turn, self._call
+        frozen, id = turn.freezer.freeze(value, frozen), as_text(call.id(value), "id")
+        if self._waiting.get(turn.key, id, 0) is not None:
+            self.count("duplicates")
+            return
+        # The command expires when the wait ends, so that it cannot run long after it is given up.
+        due_ms = turn.now_ms + call.timeout_ms
+        address = f"{turn.placement.partition}:{self._address}{turn.key}"
+        turn.send(call.command.encode(call.request(value), id, address, due_ms))
+        self._waiting.put(turn.key, id, due_ms, frozen)
+        turn.row[self.cell] = (turn.row[self.cell] or 0) + 1
+
+    def take_reply(self, reply: Reply, _: bytes | None) -> None:
+        if not reply.reply_to.partition(":")[2].startswith(self._address):
+            return  # it is for another step of this flow
+        frozen = self._waiting.get(self.turn.key, reply.id or "", self.turn.time_ms)
+        if frozen is None:
+            dead_letters.report_late(self.turn, self.name, "no call waits for this reply", reply)
+        else:
+            self._finish(reply, frozen)
+
+    def expire(self, entry: bytes, clock_ms: int) -> None:
+        if found := self._waiting.expired(entry, clock_ms):
+            turn = self.turn
+            turn.key, id, turn.time_ms, frozen = found
+            turn.row = turn.state.rows.dirty[turn.key] = turn.state.rows.get(turn.key)
+            self._finish(Reply(id, "unknown", error="no reply came in time"), frozen)
+
+    def due(self, stored: int) -> int:
+        return NEVER  # each call has a timer of its own
+
+    def describe(self, stored: int) -> dict[str, Any]:
+        return {"waiting": stored}
+
+    def _finish(self, reply: Reply, frozen: bytes) -> None:
+        turn, id = self.turn, reply.id or ""
+        self._waiting.delete(turn.key, id)
+        turn.row[self.cell] = turn.row[self.cell] - 1 or None
+
+        def pass_on(asked: object, _: bytes | None) -> None:
+            if reply.status == "accepted" or reply.status == "rejected":
+                self._emit(Answer(asked=asked, reply=self._call.command.outcome(reply)), None)
+                return
+            outcome = Unanswered(
+                key=turn.key, id=id, asked=asked, reason=reply.status, error=reply.error
+            )
+            if self._unanswered:
+                self._unanswered(outcome, None)
+            else:
+                dead_letters.report_outcome(turn, self.name, "unanswered", reply.status, outcome)
+
+        self.replay(pass_on, frozen, turn.time_ms)

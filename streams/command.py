@@ -1,0 +1,154 @@
+"""Commands: requests that can be rejected, and how they and their replies look on the wire."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from ingather.streams.checks import check_name
+from ingather.streams.codec import Headers, JsonCodec
+from ingather.streams.errors import CommandExpired, CommandFailed, FlowError, OutcomeUnknown
+from ingather.streams.keys import Key, as_text
+from ingather.streams.topic import Output, Topic
+
+Q = TypeVar("Q")  # the request
+A = TypeVar("A")  # an acceptance
+R = TypeVar("R")  # a rejection
+
+ID, REPLY_TO, EXPIRES, QUERY = (
+    "ingather-id",
+    "ingather-reply-to",
+    "ingather-expires",
+    "ingather-query",
+)
+
+Status = Literal["accepted", "rejected", "failed", "expired", "unknown"]
+
+
+class Envelope(msgspec.Struct, array_like=True, gc=False):
+    """A request as it came, with what its headers said."""
+
+    body: bytes
+    id: str | None
+    reply_to: str | None
+    expires: str | None
+    query: str | None
+    """The routing key, if this only asks for the outcome of an earlier request."""
+
+
+@dataclass(slots=True)
+class Request:
+    envelope: Envelope
+    key: str
+    value: Any = None
+    error: Exception | None = None
+    """A request that makes no sense still gets as far as an answer."""
+
+
+class Reply(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str | None
+    status: Status
+    body: msgspec.Raw = msgspec.Raw(b"null")
+    error: str = ""
+    reply_to: str = ""
+
+
+read_reply = msgspec.json.Decoder(Reply).decode
+
+
+class _RequestCodec:
+    """Stands in for a JsonCodec. Its document is the envelope."""
+
+    has_headers = True
+
+    def __init__(self, topic: Topic[Any]) -> None:
+        self._topic = topic
+        self._decode = msgspec.msgpack.Decoder(Envelope).decode
+
+    def merge_headers(self, body: bytes, headers: Headers) -> bytes:
+        found = {
+            name: value.decode(errors="replace") for name, value in headers if value is not None
+        }
+        codec = self._topic.codec
+        if codec.has_headers and QUERY not in found:
+            with contextlib.suppress(ValueError):  # parsing it will name the cause
+                body = codec.merge_headers(body, headers)
+        return msgspec.msgpack.encode(
+            Envelope(body, *map(found.get, (ID, REPLY_TO, EXPIRES, QUERY)))
+        )
+
+    def parse(self, document: bytes) -> Request:
+        envelope = self._decode(document)
+        try:
+            if envelope.query is not None:
+                return Request(envelope, as_text(envelope.query, "routing key"))
+            value = self._topic.codec.parse(envelope.body)
+            return Request(envelope, as_text(self._topic.key(value), "routing key"), value)
+        except Exception as error:
+            return Request(envelope, "", error=error)
+
+
+class _ReplyCodec:
+    has_headers = False
+    parse = staticmethod(read_reply)
+
+
+def _wire_topic(name: str, codec: Any, key: Callable[[Any], Key]) -> Topic[Any]:
+    topic = Topic(name, bytes, key=key)
+    topic.codec = codec
+    return topic
+
+
+class Command(Generic[Q, A, R]):
+    """A request, and the two answers that it can have. `key` is the routing key of its table."""
+
+    def __init__(
+        self,
+        name: str,
+        request: type[Q],
+        *,
+        ok: type[A],
+        rejected: type[R],
+        key: Callable[[Q], Key],
+    ) -> None:
+        self.name = check_name(name, "command")
+        if not (isinstance(ok, type) and isinstance(rejected, type)):
+            raise FlowError("ok= and rejected= each take one model.")
+        if issubclass(ok, rejected) or issubclass(rejected, ok):
+            raise FlowError("ok= and rejected= must be unrelated classes, to be told apart.")
+        self.ok, self.rejected = ok, rejected
+        self.topic = Topic(f"{name}-commands", request, key=key)
+        self.answers: dict[Status, JsonCodec[Any]] = {
+            "accepted": JsonCodec(ok),
+            "rejected": JsonCodec(rejected),
+        }
+        self.requests = _wire_topic(self.topic.name, _RequestCodec(self.topic), lambda r: r.key)
+        # A flow's reply address is <partition>:<flow>/<step>/<routing key>.
+        self.replies = _wire_topic(
+            f"{name}-replies", _ReplyCodec(), lambda r: r.reply_to.split("/", 2)[2]
+        )
+
+    def __repr__(self) -> str:
+        return f"Command({self.name!r})"
+
+    def encode(self, request: Q, id: str, reply_to: str | None, expires_ms: int | None) -> Output:
+        topic, key, body, headers, _ = self.topic.encode(request)
+        marks = {ID: as_text(id, "id"), REPLY_TO: reply_to, EXPIRES: expires_ms}
+        added = [(name, str(value).encode()) for name, value in marks.items() if value is not None]
+        return Output(topic, key, body, [*headers, *added])
+
+    def encode_query(self, key: str, id: str, reply_to: str) -> Output:
+        marks = {ID: id, REPLY_TO: reply_to, QUERY: key}
+        return Output(
+            self.topic.name, key.encode(), b"", [(n, v.encode()) for n, v in marks.items()]
+        )
+
+    def outcome(self, reply: Reply) -> A | R:
+        """The acceptance or the rejection. Raises if the reply is neither."""
+        if reply.status in self.answers:
+            answer: A | R = self.answers[reply.status].parse(bytes(reply.body))
+            return answer
+        errors = {"failed": CommandFailed, "expired": CommandExpired, "unknown": OutcomeUnknown}
+        raise errors[reply.status](reply.id or "", reply.error)

@@ -1,0 +1,46 @@
+"""Keeps a stage from running ahead of records that other tasks have yet to send it.
+
+In a backlog, tasks reach different times. Handled at once, a task's own newer records would close
+groups that older forwarded ones belong to. So records wait, on disk, until the frontier nears them:
+the time of the oldest record that any task has not dealt with. A caught-up flow has no wait.
+"""
+
+from ingather.streams.route import Forwarded, Rekeyed, encode_item
+from ingather.streams.turn import Turn
+from ingather.tables.layout import NEVER
+
+CAUGHT_UP_MS = 3000
+
+
+def slack_of(*durations_ms: int) -> int:
+    """For limits that guard a step rather than define its answer, a tenth is near enough."""
+    return min(durations_ms) // 10
+
+
+class Gate:
+    def __init__(self, turn: Turn, stage: int, slack_ms: int) -> None:
+        """`slack_ms` is how far out of order records can come without harm to the stage's steps."""
+        self._turn, self._slack_ms = turn, slack_ms
+        self.room = turn.state.rooms[stage]
+        self.frontier_ms = turn.state.checkpoint.clocks_ms[stage]
+        self.is_releasing = False
+
+    @property
+    def due_until_ms(self) -> int:
+        """Records up to this time need not wait for the frontier."""
+        if self._turn.now_ms - self.frontier_ms < CAUGHT_UP_MS:
+            return NEVER - 1
+        return min(self.frontier_ms + self._slack_ms, NEVER - 1)
+
+    @property
+    def open_until_ms(self) -> int:
+        """A record with a later time must wait. None may overtake those that do."""
+        if self.is_releasing:
+            return NEVER
+        return self.due_until_ms if self.room.next_ms == NEVER else -1
+
+    def hold(self, lane: str, time_ms: int, item: Forwarded | Rekeyed) -> None:
+        turn = self._turn
+        data = encode_item(item, turn.outbox.room_bytes)
+        self.room.add(lane, time_ms, data)
+        turn.unsealed_bytes += len(data)

@@ -1,0 +1,46 @@
+"""Side entries that each expire at their own time.
+
+Expiry is judged by comparing a stored time with the record's. Sweeping only frees the space.
+"""
+
+from ingather.tables.layout import side_key, split_side_key
+from ingather.tables.state import State
+
+_TIME_BYTES = 8
+
+
+class ExpiringEntries:
+    def __init__(self, state: State, stage: int, prefix: bytes) -> None:
+        self._state, self._prefix, self._timers = state, prefix, state.timers[stage]
+
+    def get(self, key: str, name: str, time_ms: int) -> bytes | None:
+        stored = self._state.entries.get(side_key(self._prefix, key, name.encode()))
+        return stored[_TIME_BYTES:] if stored and _expiry(stored) > time_ms else None
+
+    def put(self, key: str, name: str, expires_ms: int, value: bytes = b"") -> None:
+        entry = side_key(self._prefix, key, name.encode())
+        self._state.put(entry, expires_ms.to_bytes(_TIME_BYTES) + value)
+        self._timers.pending.append((expires_ms, entry))
+
+    def delete(self, key: str, name: str) -> None:
+        self._state.put(side_key(self._prefix, key, name.encode()), None)
+
+    def expired(self, entry: bytes, clock_ms: int) -> tuple[str, str, int, bytes] | None:
+        """Its key, name, expiry and value, unless it is gone or has been renewed."""
+        stored = self._state.entries.get(entry)
+        if stored is None or _expiry(stored) > clock_ms:
+            return None
+        key = split_side_key(entry)[1] or ""
+        name = entry[len(side_key(self._prefix, key, b"")) :].decode()
+        return key, name, _expiry(stored), stored[_TIME_BYTES:]
+
+
+def sweep(state: State, entry: bytes, clock_ms: int) -> None:
+    """Delete an entry, unless it has been renewed since its timer was set."""
+    stored = state.entries.get(entry)
+    if stored is not None and _expiry(stored) <= clock_ms:
+        state.entries.pending[entry] = None
+
+
+def _expiry(stored: bytes) -> int:
+    return int.from_bytes(stored[:_TIME_BYTES])
