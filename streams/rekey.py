@@ -36,7 +36,8 @@ class Rekey(Step):
         turn = self.turn
         time_ms = max(item.time_ms, turn.state.checkpoint.clocks_ms[self._stage])
         if time_ms > self._gate.open_until_ms:
-            self._gate.hold(f"{self.name} {item.sender}", time_ms, item)
+            lane = self.name, item.sender, *(item.origin or ())[:2]
+            self._gate.hold(" ".join(map(str, lane)), time_ms, item)
             return
         turn.key, turn.row = item.key, turn.state.rows.get(item.key)
         turn.record, turn.time_ms = item, time_ms
