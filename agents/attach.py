@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, overload
 
 import faust
+from aiokafka.producer import sender
 from faust.assignor.partition_assignor import PartitionAssignor
 from faust.cli.base import AppCommand
 
@@ -164,6 +165,9 @@ async def _tune_process(*_: object, **__: object) -> None:
     if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
+    # A transaction that follows another at once is told to wait while the last one's markers are
+    # written, which takes about a millisecond. aiokafka would wait twenty.
+    sender.BACKOFF_OVERRIDE = 0.002
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = (
         _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)

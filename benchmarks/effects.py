@@ -134,7 +134,7 @@ def main():
     os.sched_setaffinity(0, others or [core])
     with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
         address = broker.address
-        admin = AdminClient({"bootstrap.servers": address})
+        admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
         for created in admin.create_topics(
             [NewTopic(name, 8, 1) for name in ("ping", "pong", "events")]
         ).values():
@@ -151,7 +151,7 @@ def main():
             finally:
                 worker.kill()
 
-        referee(address, core, INGATHER, "--bids", 20_000, "--rate", 2000)  # warms the broker up
+        referee(address, core, INGATHER, "--bids", 120_000, "--rate", 2000)  # warms the broker up
         auction = referee(address, core, INGATHER, "--bids", 40_000, "--rate", 2000)
         print(
             json.dumps({"auction_p50_ms": auction["p50_ms"], "auction_p99_ms": auction["p99_ms"]})
