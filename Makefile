@@ -7,7 +7,7 @@ INSTALLED := $(VENV)/installed
 
 demo: $(INSTALLED)
 	-@$(MAKE) --no-print-directory java
-	$(BIN)/python -m examples.demo
+	$(BIN)/python -m examples.demo $(ARGS)
 
 # The broker tests mostly wait, so more of them than there are cores run at once.
 test: $(INSTALLED) java
@@ -45,6 +45,7 @@ java:
 # Outside CI, the tests that need these skip without them.
 services:
 	@command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || $(call install,postgresql,postgresql)
+	@command -v chromium >/dev/null || command -v google-chrome >/dev/null || $(call install,chromium,chromium)
 	@command -v kcat >/dev/null || $(call install,kcat,kcat)
 
 constraints:

@@ -10,10 +10,12 @@ from faust.assignor.partition_assignor import PartitionAssignor
 from faust.types import TP
 from yarl import URL
 
+from ingather.agents.access import reachable
 from ingather.agents.balance import Member, balance
 from ingather.streams.graph import Graph
 
 if TYPE_CHECKING:
+    from ingather.agents.pump import Pump
     from ingather.agents.runtime import Runtime
 
 
@@ -36,6 +38,7 @@ class Assignor(PartitionAssignor):
         self._weight = weight
         self.runtimes: dict[str, Runtime] = {}
         """By assignment topic."""
+        self.pumps: dict[str, Pump] = {}
         self._members: dict[str, Any] = {}
 
     def metadata(self, topics: set[str]) -> Any:
@@ -53,7 +56,11 @@ class Assignor(PartitionAssignor):
         """Where Faust's table route sends a request. Its own answer assumes murmur2."""
         if topic not in self.runtimes:
             return super().key_store(topic, key)
-        return URL(self._tps_url[TP(topic, self.runtimes[topic].owner(key.decode()))])
+        owner = self._tps_url[TP(topic, self.runtimes[topic].owner(key.decode()))]
+        return reachable(self.runtimes[topic].app, URL(owner))
+
+    def owners(self, topic: str) -> set[URL]:
+        return {URL(url) for tp, url in self._tps_url.items() if tp.topic == topic}
 
     def _global_table_standby_assignments(self, assignments: Any, partitions_by_topic: Any) -> Any:
         # Faust's last step before it encodes the assignment, and so the place to change it.

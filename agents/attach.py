@@ -20,10 +20,11 @@ from ingather.agents.assignor import Assignor
 from ingather.agents.delivery import Consumer
 from ingather.agents.inbox import SqlInbox
 from ingather.agents.offline import Say
+from ingather.agents.pages import Pages
 from ingather.agents.pump import Pump
 from ingather.agents.resize import move
 from ingather.agents.runtime import Runtime, stop_worker_on_error
-from ingather.agents.table import StepTable, loopback_only
+from ingather.agents.table import StepTable
 from ingather.streams.errors import FlowError
 from ingather.streams.flow import Flow
 from ingather.tables.errors import Halt
@@ -54,11 +55,17 @@ def attach(app: faust.App, flow: Flow | None = None, *, sinks: Sinks = ()) -> Ru
         raise FlowError("Call attach(app, flow), with a faust.App and a Flow.")
     assignor = app.assignor if isinstance(app.assignor, Assignor) else _prepare(app)
     runtime = _attach_flow(app, flow, assignor) if flow else None
+    if not isinstance(sinks, Iterable):
+        raise FlowError("sinks= takes a list.")
     for given in sinks:
         if not isinstance(given, Consumer | SqlInbox):
             raise FlowError(f"sinks= takes what @sink returned, and inboxes. It got {given!r}.")
+        if isinstance(given, SqlInbox):
+            given.is_attached = True
+            if not given.consumers:
+                raise FlowError("This inbox has no consumer. Add one with @inbox.consumer(...).")
         for consumer in given.consumers if isinstance(given, SqlInbox) else [given]:
-            pump = Pump(app, consumer)
+            pump = assignor.pumps[consumer.name] = Pump(app, consumer)
             _add_agent(app, consumer.name, [consumer.topic.name], pump.run, pump.stop)
     return runtime
 
@@ -125,8 +132,8 @@ def _prepare(app: faust.App) -> Assignor:
             setattr(app.conf, name, value)
 
     @app.on_worker_init.connect
-    def guard_tables(*_: object, **__: object) -> None:
-        app.web.web_app.middlewares.append(loopback_only(app))  # type: ignore[attr-defined]
+    def mount_pages(*_: object, **__: object) -> None:
+        Pages(app, assignor).mount(app.web.web_app)  # type: ignore[attr-defined]
 
     app.on_partitions_assigned.connect(_tune_process)
 

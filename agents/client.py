@@ -21,10 +21,10 @@ from aiokafka import AIOKafkaProducer
 from ingather.agents.cluster import REQUEST_TIMEOUT_MS, Cluster, stop_producer
 from ingather.agents.errors import PASSING, Retake, is_permanent
 from ingather.agents.fetcher import Fetcher
-from ingather.streams.checks import MILLISECOND
+from ingather.streams.checks import check_duration
 from ingather.streams.command import Command, Reply, read_reply
 from ingather.streams.errors import CommandFailed, OutcomeUnknown
-from ingather.streams.keys import Key, as_text, partition_of
+from ingather.streams.keys import MAX_KEY_CHARS, Key, as_text, partition_of
 from ingather.streams.topic import Output, Topic
 from ingather.tables.layout import NEVER, Position
 
@@ -33,7 +33,7 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 TIMEOUT = timedelta(seconds=30)
-_RETRY_S, _REFRESH_S = 0.1, 1.0
+_RETRY_S = 0.1
 
 
 class Client:
@@ -63,7 +63,7 @@ class Client:
         except BaseException:
             await self.__aexit__()
             raise
-        self._jobs = [asyncio.create_task(self._refresh_forever())]
+        self._jobs = [asyncio.create_task(self._cluster.refresh_forever())]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -78,9 +78,11 @@ class Client:
 
     async def send(self, topic: Topic[Q], event: Q, *, timeout: timedelta = TIMEOUT) -> None:
         """Returns once Kafka holds the event. After a TimeoutError it may or may not."""
+        if not isinstance(topic, Topic):
+            raise TypeError("send() takes a Topic. For a Command, use call() or submit().")
         output = topic.encode(event)
-        async with asyncio.timeout(timeout.total_seconds()):
-            await self._write(output, topic)
+        async with asyncio.timeout(check_duration(timeout, "timeout") / 1000):
+            await self.write_all(topic, [output])
 
     async def submit(
         self,
@@ -92,11 +94,11 @@ class Client:
         timeout: timedelta = TIMEOUT,
     ) -> str:
         """Returns the command's id once Kafka holds it. Ask for its `outcome` later."""
-        id = _new_id(command, request) if id is None else id
+        id = _id_for(command, request, id)
         output = command.encode(request, id, None, _expiry(expires))
         async with self._within(timeout, id, command):
             await self._prepare(command)
-            await self._write(output, command.topic)
+            await self.write_all(command.topic, [output])
         return id
 
     async def call(
@@ -109,7 +111,7 @@ class Client:
         timeout: timedelta = TIMEOUT,
     ) -> A | R:
         """Returns the acceptance or the rejection. After OutcomeUnknown, retry with the same id."""
-        id, expires_ms = _new_id(command, request) if id is None else id, _expiry(expires)
+        id, expires_ms = _id_for(command, request, id), _expiry(expires)
         return await self._ask(
             command, id, timeout, lambda to: command.encode(request, id, to, expires_ms)
         )
@@ -123,6 +125,7 @@ class Client:
         timeout: timedelta = TIMEOUT,
     ) -> A | R:
         """What `call` would have returned or raised. An id of your own needs its routing key."""
+        id = as_text(id, "id")
         text = _key_in(id) if key is None else as_text(key, "key")
         return await self._ask(command, id, timeout, lambda to: command.encode_query(text, id, to))
 
@@ -138,7 +141,7 @@ class Client:
             address = f"{partition}:{self._name}-{next(self._serials)}"
             waiter = self._waiters[address.encode()] = asyncio.get_running_loop().create_future()
             try:
-                await self._write(encode(address), command.topic)
+                await self.write_all(command.topic, [encode(address)])
                 reply = await waiter
             finally:
                 del self._waiters[address.encode()]
@@ -149,7 +152,7 @@ class Client:
         self, timeout: timedelta, id: str, command: Command[Any, Any, Any]
     ) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(timeout.total_seconds()):
+            async with asyncio.timeout(check_duration(timeout, "timeout") / 1000):
                 yield
         except TimeoutError:
             cause = f"no answer within {timeout.total_seconds():g} s"
@@ -161,13 +164,17 @@ class Client:
                 id, repr(error)
             ) from error
 
-    async def _write(self, output: Output, topic: Topic[Any]) -> None:
+    async def write_all(self, topic: Topic[Any], outputs: Sequence[Output]) -> None:
+        """Write encoded records in their order, and return once Kafka holds them all."""
         self._check_open()
-        count = len(await self._producer.partitions_for(output.topic))
-        partition = partition_of(output.key, count, topic.partitioner)
-        await self._producer.send_and_wait(
-            output.topic, output.value, output.key, partition, headers=list(output.headers)
-        )
+        count, sends = len(await self._producer.partitions_for(topic.name)), []
+        for _, key, value, headers, _ in outputs:
+            partition = partition_of(key, count, topic.partitioner)
+            sends.append(
+                await self._producer.send(topic.name, value, key, partition, headers=list(headers))
+            )
+        for sent in sends:
+            await sent
 
     async def _prepare(self, command: Command[Any, Any, Any]) -> int:
         """Start to read the command's replies, before anything that could cause one is sent."""
@@ -205,29 +212,32 @@ class Client:
         except (Retake, *PASSING):
             del self._reply_partitions[start.topic]  # the next request starts to read afresh
 
-    async def _refresh_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_REFRESH_S)
-            if self._cluster.topics:
-                with contextlib.suppress(*PASSING):
-                    await self._cluster.refresh()
-
     def _check_open(self) -> None:
         if not self._jobs:
             raise RuntimeError("Use the client inside `async with Client(...) as client:`.")
 
 
 def _expiry(expires: timedelta | None) -> int | None:
-    return None if expires is None else max(0, time.time_ns() // 1_000_000 + expires // MILLISECOND)
+    return (
+        None
+        if expires is None
+        else time.time_ns() // 1_000_000 + check_duration(expires, "expires")
+    )
 
 
-def _new_id(command: Command[Q, Any, Any], request: Q) -> str:
-    """It holds the routing key, since an outcome is stored with that key's state."""
+def _id_for(command: Command[Q, Any, Any], request: Q, given: str | None) -> str:
+    """A new one holds the routing key, since an outcome is stored with that key's state."""
+    if not isinstance(command, Command):
+        raise TypeError("call() and submit() take a Command. For a Topic, use send().")
+    if given is not None:
+        return as_text(given, "id")
     key = as_text(command.topic.key(command.topic.codec.conform(request)), "routing key")
-    return f"{uuid.uuid4().hex}.{base64.urlsafe_b64encode(key.encode()).decode().rstrip('=')}"
+    name = uuid.uuid4().hex
+    id = f"{name}.{base64.urlsafe_b64encode(key.encode()).decode().rstrip('=')}"
+    return id if len(id) <= MAX_KEY_CHARS else name
 
 
 def _key_in(id: str) -> str:
     if found := re.fullmatch(r"[0-9a-f]{32}\.([\w-]*)", id, re.ASCII):
         return base64.urlsafe_b64decode(found[1] + "==").decode()
-    raise ValueError("This id was not made by submit(), so pass the request's routing key as key=.")
+    raise ValueError("This id does not hold the request's routing key, so pass that as key=.")

@@ -1,6 +1,7 @@
 """Questions to Kafka that aiokafka's consumer answers only from a cache, or by creating topics."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -27,7 +28,6 @@ Partition = tuple[str, int]
 REQUEST_TIMEOUT_MS = 10_000
 _STOP_TIMEOUT_S = 2
 FIRST, HIGH_WATERMARK = -2, -1
-_READ_UNCOMMITTED = 0  # under which the latest offset is the high watermark
 
 
 async def stop_producer(producer: AIOKafkaProducer) -> None:
@@ -74,6 +74,13 @@ class Cluster:
                 await asyncio.sleep(0.05)
                 await self.refresh()
 
+    async def refresh_forever(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if self.topics:
+                with contextlib.suppress(*PASSING):
+                    await self.refresh()
+
     async def refresh(self) -> None:
         response = await self._ask(
             MetadataRequest(sorted(self.topics), allow_auto_topic_creation=False)
@@ -91,12 +98,14 @@ class Cluster:
         response.topics = []  # the client needs only the brokers, and logs each missing topic
         self.client.cluster.update_metadata(response)
 
-    async def offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
+    async def offsets(
+        self, partitions: Iterable[Partition], which: int, *, committed: bool = False
+    ) -> dict[Partition, int]:
         """Leaves out the partitions that have no leader to answer for them."""
         asked = self._by_leader(dict.fromkeys(partitions, which))
 
         async def ask(node: int) -> list[Any]:
-            request = OffsetRequest(-1, _READ_UNCOMMITTED, asked[node])
+            request = OffsetRequest(-1, int(committed), asked[node])
             try:
                 return list((await self._ask(request, node)).topics)
             except PASSING:
@@ -110,9 +119,12 @@ class Cluster:
             if not code
         }
 
-    async def span(self, partition: Partition) -> tuple[int, int]:
-        """A log's first offset and its high watermark."""
-        first, end = [await self.offsets([partition], which) for which in (FIRST, HIGH_WATERMARK)]
+    async def span(self, partition: Partition, *, committed: bool = False) -> tuple[int, int]:
+        """A log's first offset and its high watermark, or with `committed` its last stable one."""
+        first, end = [
+            await self.offsets([partition], which, committed=committed)
+            for which in (FIRST, HIGH_WATERMARK)
+        ]
         if not (first and end):
             raise kafka.LeaderNotAvailableError(partition)
         return first[partition], end[partition]

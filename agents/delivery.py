@@ -1,5 +1,6 @@
 """What all sinks share: the events that they are given, and how they try again."""
 
+import asyncio
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,8 +11,9 @@ from typing import Any
 
 from ingather.streams.backlog import Record
 from ingather.streams.checks import check_duration, check_name, check_whole
-from ingather.streams.errors import FlowError
+from ingather.streams.errors import FlowError, RecordError
 from ingather.streams.topic import Topic
+from ingather.tables.errors import Halt
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,14 @@ class Event:
     failures: int = 0
 
 
+def as_failure(raised: BaseException) -> Exception:
+    """A function that awaits something cancelled has failed. If its task is, that goes on up."""
+    task = asyncio.current_task()
+    if isinstance(raised, Halt) or (task and task.cancelling()):
+        raise raised
+    return raised if isinstance(raised, Exception) else RecordError("it awaited a cancelled task")
+
+
 Bury = Callable[[Event, Exception], Awaitable[None]]
 """Writes a dead letter."""
 Submit = Callable[[Sequence[Event]], Awaitable[None]]
@@ -68,6 +78,10 @@ class Consumer(ABC):
     @abstractmethod
     def accepting(self, bury: Bury) -> AbstractAsyncContextManager[Submit]:
         """For one tenure of some partitions. What is not done at its end will be given again."""
+
+    @abstractmethod
+    async def call(self, event: Event) -> None:
+        """One attempt at one event."""
 
     async def aclose(self) -> None:  # noqa: B027
         """The worker is stopping."""

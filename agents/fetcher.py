@@ -35,8 +35,10 @@ _RETRY_S = 0.25
 class Cursor(Backlog):
     """A backlog that the fetcher keeps filled."""
 
-    def __init__(self, start: Position, notify: Callable[[], None], weight: int) -> None:
-        super().__init__(start, weight)
+    def __init__(
+        self, start: Position, notify: Callable[[], None], weight: int = 1, is_urgent: bool = False
+    ) -> None:
+        super().__init__(start, weight, is_urgent=is_urgent)
         self.notify = notify
         self.fetched = start.offset
         self.error: Exception | None = None
@@ -99,11 +101,8 @@ class Fetcher:
             await asyncio.wait([self._dispatching])
 
     @contextlib.contextmanager
-    def open(
-        self, start: Position, notify: Callable[[], None], weight: int = 1
-    ) -> Iterator[Cursor]:
+    def open(self, cursor: Cursor) -> Iterator[Cursor]:
         self._dispatching = self._dispatching or asyncio.create_task(self._dispatch())
-        cursor = Cursor(start, notify, weight)
         self._cursors.add(cursor)
         self._changed.set()
         try:
@@ -116,7 +115,7 @@ class Fetcher:
     ) -> AsyncGenerator[tuple[list[Record], int], None]:
         """Records, and the offset after them, until `end`. A log can end in markers alone."""
         arrived = asyncio.Event()
-        with self.open(start, arrived.set) as cursor:
+        with self.open(Cursor(start, arrived.set)) as cursor:
             while cursor.offset < end:
                 if cursor.error:
                     raise cursor.error

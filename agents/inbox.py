@@ -11,7 +11,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from ingather.agents.delivery import Bury, Consumer, Event, Retry, Submit
+from ingather.agents.delivery import Bury, Consumer, Event, Retry, Submit, as_failure
 from ingather.streams.checks import accepts, check_duration, check_function
 from ingather.streams.errors import FlowError, RecordError
 from ingather.streams.keys import Key, as_text
@@ -39,6 +39,7 @@ class SqlInbox(Generic[DB]):
         self._lock = asyncio.Lock()
         self._purge_at = 0.0
         self.consumers: list[Consumer] = []
+        self.is_attached = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -47,11 +48,18 @@ class SqlInbox(Generic[DB]):
         await self.database.close()
 
     async def handle(
-        self, consumer: str, events: Iterable[T], apply: Apply[DB, T], *, id: Callable[[T], Key]
+        self,
+        consumer: str,
+        events: Iterable[T],
+        apply: Apply[DB, T],
+        *,
+        id: Callable[[T], Key],
+        timeout: timedelta | None = None,
     ) -> list[T]:
         """In one transaction, call `apply` with the events that this consumer has not seen.
 
-        Returns those. If it raises, none is marked as seen.
+        Returns those. If it raises, none is marked as seen. With a `timeout`, a wait for a
+        lock fails sooner than that, with the database's own error.
         """
         unique: dict[str, T] = {}
         for event in events:
@@ -61,7 +69,8 @@ class SqlInbox(Generic[DB]):
         async with self._lock:
             if time.monotonic() >= self._purge_at:
                 await self._purge_some()
-            async with self.database.transaction() as db:
+            timeout_s = timeout.total_seconds() if timeout else None
+            async with asyncio.timeout(timeout_s), self.database.transaction(timeout_s) as db:
                 claimed = await self.database.claim(db, consumer, list(unique), self._remember_s)
                 fresh = [event for text, event in unique.items() if text in claimed]
                 if fresh:
@@ -83,10 +92,18 @@ class SqlInbox(Generic[DB]):
         check_function(id, "id=", "event")
 
         def register(apply: Apply[DB, T]) -> Apply[DB, T]:
+            if self.is_attached:
+                raise FlowError("Add an inbox's consumers before attach().")
             if not inspect.iscoroutinefunction(apply) or not accepts(apply, 2):
                 raise FlowError("An inbox consumer is `async def f(db, fresh)`.")
             self.consumers.append(
-                _Feeder(name, topic, retry, self, partial(self.handle, name, apply=apply, id=id))
+                _Feeder(
+                    name,
+                    topic,
+                    retry,
+                    self,
+                    partial(self.handle, name, apply=apply, id=id, timeout=retry.timeout),
+                )
             )
             return apply
 
@@ -113,13 +130,14 @@ class _Feeder(Consumer):
 
     @contextlib.asynccontextmanager
     async def accepting(self, bury: Bury) -> AsyncIterator[Submit]:
-        turn = asyncio.Lock()  # so that waiting for the connection is not counted as a time-out
-
         async def submit(events: Sequence[Event]) -> None:
             for start in range(0, len(events), _BATCH):
-                await self._deliver(events[start : start + _BATCH], turn, bury)
+                await self._deliver(events[start : start + _BATCH], bury)
 
         yield submit
+
+    async def call(self, event: Event) -> None:
+        await self._handle([event.value])
 
     async def aclose(self) -> None:
         await self._inbox.database.close()
@@ -131,21 +149,17 @@ class _Feeder(Consumer):
         except Exception as error:
             raise Halt(f"The inbox of {self.name} cannot use its table: {error}") from error
 
-    async def _deliver(self, events: Sequence[Event], turn: asyncio.Lock, bury: Bury) -> None:
+    async def _deliver(self, events: Sequence[Event], bury: Bury) -> None:
         """A batch that fails is halved until the event that is to blame stands alone."""
-
-        async def attempt() -> None:
-            async with turn, asyncio.timeout(self.retry.timeout.total_seconds()):
-                await self._handle([event.value for event in events])
-
         for failures in itertools.count(1):
             try:
-                await self._outlast(attempt)
+                await self._outlast(lambda: self._handle([event.value for event in events]))
                 break
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as raised:
+                error = as_failure(raised)
                 if len(events) > 1:
-                    await self._deliver(events[: len(events) // 2], turn, bury)
-                    await self._deliver(events[len(events) // 2 :], turn, bury)
+                    await self._deliver(events[: len(events) // 2], bury)
+                    await self._deliver(events[len(events) // 2 :], bury)
                     return
                 if failures >= self.retry.attempts:
                     await self._probe()

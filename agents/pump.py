@@ -13,10 +13,11 @@ from ingather.agents.cluster import Cluster, stop_producer
 from ingather.agents.delivery import Consumer, Event, Submit
 from ingather.agents.errors import PASSING, Retake, halt_if_permanent
 from ingather.agents.fetcher import Fetcher
+from ingather.agents.needs import READ, WRITE, Need, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams import dead_letters
 from ingather.streams.backlog import Record
-from ingather.streams.errors import RecordError
+from ingather.streams.errors import RecordError, Unavailable
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import DeadLetter, Origin
 from ingather.streams.turn import DEFAULT_MAX_MESSAGE_BYTES
@@ -65,19 +66,26 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
     """aiokafka's consumer only holds the membership, which fences commits. The Fetcher reads."""
 
     def __init__(self, app: AppT, consumer: Consumer) -> None:
-        self._app, self._consumer, self._topic = app, consumer, consumer.topic.name
+        self._app, self.consumer, self._topic = app, consumer, consumer.topic.name
         self.group = f"{app.conf.id}-{consumer.name}"
-        self._dead_letters = f"{self.group}-dead-letters"
+        self.dead_letters = f"{self.group}-dead-letters"
         self._windows: dict[int, _Window] = {}
         self._tenure: asyncio.Task[None] | None = None
         self._leave, self._stop, self._stopped = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._stopped.set()
 
+    def needs(self) -> list[Need]:
+        return [
+            Need("topic", self._topic, READ),
+            Need("topic", self.dead_letters, WRITE, 1),
+            Need("group", self.group, READ),
+        ]
+
     async def run(self) -> None:
         self._stopped.clear()
         try:
             async with contextlib.AsyncExitStack() as stack:
-                stack.push_async_callback(self._consumer.aclose)
+                stack.push_async_callback(self.consumer.aclose)
                 if await self._join(stack):
                     await self._keep_committing()
         finally:
@@ -103,14 +111,14 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _join(self, stack: contextlib.AsyncExitStack) -> bool:
         conf, settings = self._app.conf, connection_settings(self._app)
-        self._cluster = cluster = Cluster(settings, [self._topic, self._dead_letters])
+        self._cluster = cluster = Cluster(settings, [self._topic, self.dead_letters])
         self._fetcher = Fetcher(cluster)
         stack.push_async_callback(cluster.aclose)
         stack.push_async_callback(self._fetcher.aclose)
         await cluster.client.bootstrap()
         await cluster.refresh()
         if self._topic not in cluster.sizes:  # subscribing could create it, with the wrong size
-            log.warning("%s waits for the topic %s to be created", self._consumer.name, self._topic)
+            log.warning("%s waits for the topic %s to be created", self.consumer.name, self._topic)
         while self._topic not in cluster.sizes:
             if await self._stops_within(_RETRY_S):
                 return False
@@ -136,14 +144,13 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
         return True
 
     async def _provide_dead_letters(self) -> None:
-        cluster, conf, topic = self._cluster, self._app.conf, self._dead_letters
-        if topic not in cluster.sizes:
-            reason: str | None = "topic_allow_declare is off"
-            if conf.topic_allow_declare:
-                reason = await cluster.create(topic, 1, conf.topic_replication_factor, {})
-            if reason:
-                raise Halt(f"Create the topic {topic}: {reason}")
-            await cluster.wait_until(lambda: topic in cluster.sizes)
+        cluster, conf, topic = self._cluster, self._app.conf, self.dead_letters
+        await provide(
+            cluster,
+            self.needs(),
+            conf.topic_replication_factor,
+            may_create=conf.topic_allow_declare,
+        )
         config = (await cluster.configs([topic]))[topic]
         self._letter_bytes = min(
             int(config.get("max.message.bytes", NEVER)), DEFAULT_MAX_MESSAGE_BYTES
@@ -160,7 +167,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
                 # It returns nothing, but a member that never polls is put out of the group.
                 await asyncio.wait_for(self._member.getmany(), _RETRY_S)
             except PASSING as error:
-                halt_if_permanent(error, f"running {self._consumer.name}")
+                halt_if_permanent(error, f"running {self.consumer.name}")
             await self._commit()
 
     async def _stops_within(self, seconds: float) -> bool:
@@ -174,17 +181,17 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
             if offsets:
                 await asyncio.wait_for(self._member.commit(offsets), _STOP_S)
         except PASSING as error:
-            halt_if_permanent(error, f"committing the position of {self._consumer.name}")
-            log.warning("%s could not commit its position: %r", self._consumer.name, error)
+            halt_if_permanent(error, f"committing the position of {self.consumer.name}")
+            log.warning("%s could not commit its position: %r", self.consumer.name, error)
 
     async def _serve(self, partitions: list[int]) -> None:
         async def feed(submit: Submit) -> None:
-            log.info("%s is running on partitions %s", self._consumer.name, sorted(partitions))
+            log.info("%s is running on partitions %s", self.consumer.name, sorted(partitions))
             async with asyncio.TaskGroup() as readers:
                 for partition in partitions:
                     readers.create_task(self._read_forever(partition, submit))
 
-        async with self._consumer.accepting(self._bury) as submit, asyncio.TaskGroup() as group:
+        async with self.consumer.accepting(self._bury) as submit, asyncio.TaskGroup() as group:
             feeding = group.create_task(feed(submit))
             await self._leave.wait()
             feeding.cancel()
@@ -206,7 +213,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
         window = self._windows[partition]
         if not first <= window.end <= end:
             raise Halt(
-                f"{self._consumer.name} had reached offset {window.end} of {self._topic} partition "
+                f"{self.consumer.name} had reached offset {window.end} of {self._topic} partition "
                 f"{partition}, which now holds {first} to {end}. To go on, reset the offsets "
                 f"of the group {self.group} with kafka-consumer-groups.sh."
             )
@@ -218,7 +225,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
                     window.add(record)
                     event = Event(None, "", partition, record, window.done)
                     try:
-                        self._decode(event)
+                        await self._decode(event)
                         events.append(event)
                     except Exception as error:
                         undecodable.append((event, error))
@@ -229,18 +236,26 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
                 await submit(events)
                 await window.room()
 
-    def _decode(self, event: Event) -> None:
-        topic, record = self._consumer.topic, event.record
+    async def _decode(self, event: Event) -> None:
+        topic, record = self.consumer.topic, event.record
         if record.value is None:
             raise RecordError("the record has no value")
-        event.value = topic.decode(record.value, record.headers if topic.codec.has_headers else ())
+        while True:
+            try:
+                event.value = topic.decode(
+                    record.value, record.headers if topic.codec.has_headers else ()
+                )
+                break
+            except Unavailable as error:
+                log.warning("%s is paused. %s", self.consumer.name, error)
+                await asyncio.sleep(4 * _RETRY_S)
         event.key = as_text(topic.key(event.value), "routing key")
 
     async def _bury(self, event: Event, error: Exception) -> None:
         record = event.record
         letter = DeadLetter(
             flow=self._app.conf.id,
-            step=self._consumer.name,
+            step=self.consumer.name,
             reason="failed",
             error=dead_letters.describe(error),
             routing_key=event.key or None,
@@ -257,10 +272,10 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
         key, value = dead_letters.encode(letter, self._letter_bytes - 200)
         while True:
             try:
-                await self._producer.send_and_wait(self._dead_letters, value, key)
+                await self._producer.send_and_wait(self.dead_letters, value, key)
                 return
             except PASSING as failure:
-                halt_if_permanent(failure, f"writing to {self._dead_letters}")
+                halt_if_permanent(failure, f"writing to {self.dead_letters}")
                 await asyncio.sleep(_RETRY_S)
 
 

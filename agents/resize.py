@@ -12,6 +12,7 @@ from pathlib import Path
 import faust
 
 from ingather.agents.cluster import Cluster
+from ingather.agents.needs import Need
 from ingather.agents.offline import Say, hold, wait_until_stopped
 from ingather.agents.restore import now_ms, restore, starting_positions
 from ingather.agents.settings import connection_settings
@@ -95,7 +96,7 @@ async def move(app: faust.App, flow: Flow, say: Say) -> None:
         assignment = site.names.assignment
         while site.cluster.sizes[assignment] != flow.partitions:  # any client can auto-create it
             await site.cluster.delete([assignment])
-            await site.provide({assignment: (flow.partitions, {})})
+            await site.provide([Need("topic", assignment, (), flow.partitions)])
         await site.cluster.delete([site.changelog, site.route])
     say(f"{flow.name} has moved from {count} to {flow.partitions} partitions. Start its workers.")
 
@@ -116,7 +117,7 @@ async def _drain(site: Site, old: list[_Old]) -> None:
     ends = {input: (await site.cluster.span(input))[1] for input in partitions}
     busy = True
     while busy:
-        routes = [(site.route, p.number) for p in old if site.flow.graph.is_routed]
+        routes = [(site.route, p.number) for p in old]
         ends |= {route: (await site.cluster.span(route))[1] for route in routes}
         busy = any([await partition.catch_up(ends) for partition in old])
 
@@ -145,5 +146,5 @@ async def _copy(site: Site, old: list[_Old], new: Site, say: Say) -> None:
             ]
             store.apply([(BIRTH, uuid.uuid4().bytes), (CHECKPOINT, checkpoint.encode())], 0)
             await writer.commit(Commit(), store.items())
-            checkpoint.counts = {}  # the first partition carries the totals
+            checkpoint.counts, checkpoint.traffic = {}, {}  # the first partition carries the totals
             say(f"Wrote partition {number + 1} of {new.partitions}.")

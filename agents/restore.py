@@ -6,6 +6,7 @@ import time
 
 from ingather.agents.cluster import Partition
 from ingather.agents.errors import DataLost
+from ingather.agents.fetcher import Fetcher
 from ingather.agents.site import Site
 from ingather.streams.backlog import Record
 from ingather.tables.layout import BIRTH, CHECKPOINT, Checkpoint, Position
@@ -42,10 +43,10 @@ async def restore(site: Site, partition: int, store: Store) -> None:
     if changelog[0] not in site.cluster.sizes:
         raise ChangelogLost(changelog, "the topic was deleted")
     first, end = await site.cluster.span(changelog)
-    birth = await _find(site, changelog, first, end, key=BIRTH)
+    birth = await find_record(site.fetcher, changelog, first, end, key=BIRTH)
     # Compaction keeps the birth record for ever, and anything else that deletes takes it first.
     if birth is None:
-        if first > 0 or await _find(site, changelog, first, end):
+        if first > 0 or await find_record(site.fetcher, changelog, first, end):
             raise ChangelogLost(changelog, "its oldest records were deleted")
         # Group offsets outlive a changelog that was re-created, even if the disk is lost too.
         handled = await site.cluster.group_offsets(site.names.group)
@@ -85,7 +86,9 @@ async def verify(site: Site, position: Position) -> None:
         raise InputLost(position, f"now ends at {end}: it was re-created or cut short")
     # This version of the protocol has no topic ids, so a log is known by its last handled record.
     if position.last_offset is not None and position.last_offset >= first:
-        last = await _find(site, input, position.last_offset, position.last_offset + 1)
+        last = await find_record(
+            site.fetcher, input, position.last_offset, position.last_offset + 1
+        )
         still_there = last is not None and last.offset == position.last_offset  # or compacted
         if still_there and last and last.timestamp != position.last_timestamp_ms:
             raise InputLost(position, "now holds other records: it was re-created")
@@ -114,11 +117,11 @@ def _missed_deletions(site: Site, store: Store, end: int) -> bool:
     return age_ms > site.delete_retention_ms and store.offset + 1 < end  # + 1 for the marker
 
 
-async def _find(
-    site: Site, partition: Partition, start: int, end: int, key: bytes | None = None
+async def find_record(
+    fetcher: Fetcher, partition: Partition, start: int, end: int, key: bytes | None = None
 ) -> Record | None:
     """The first committed record from `start` on, or the first with this key."""
-    async with contextlib.aclosing(site.fetcher.read(Position(*partition, start), end)) as batches:
+    async with contextlib.aclosing(fetcher.read(Position(*partition, start), end)) as batches:
         async for records, _ in batches:
             for record in records:
                 if key is None or record.key == key:

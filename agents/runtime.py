@@ -21,9 +21,9 @@ from ingather.agents.settings import connection_settings
 from ingather.agents.site import Names, Site
 from ingather.agents.task import Task
 from ingather.streams.command import Command
-from ingather.streams.engine import Engine
 from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text
+from ingather.streams.reader import Reader
 from ingather.streams.table import Table
 from ingather.tables.errors import Halt
 
@@ -70,7 +70,7 @@ class Runtime:
         text = as_text(key, "key")
         while True:
             try:
-                step, stored = self.reader(text).look_up(table.name, text)
+                step, stored = self.reader(text).engine.look_up(table.name, text)
                 return None if stored is None else step.decode(stored)
             except NotHeld:
                 is_settled = self._services and not self.app.rebalancing
@@ -100,11 +100,24 @@ class Runtime:
             raise NotHeld("the flow has not started")
         return self.site.placement(0).owner(key)
 
-    def reader(self, key: str) -> Engine:
-        task = self._tasks.get(self.owner(key))
-        if task is None or task.reader is None:
-            raise NotHeld("this worker does not hold that key now")
-        return task.reader
+    def reader(self, key: str) -> Reader:
+        if reader := self.reader_of(self.owner(key)):
+            return reader
+        raise NotHeld("this worker does not hold that key now")
+
+    def reader_of(self, partition: int) -> Reader | None:
+        return self._tasks[partition].reader if partition in self._tasks else None
+
+    @property
+    def actives(self) -> list[int]:
+        return sorted(self._actives & self._tasks.keys())
+
+    @property
+    def slowest(self) -> int:
+        return self._board.slowest
+
+    def reports(self) -> dict[int, dict[str, Any]]:
+        return {n: self._tasks[n].vitals.report(self._tasks[n].session) for n in self.actives}
 
     async def start(self) -> None:
         if not self._services:
@@ -205,6 +218,7 @@ class Runtime:
                 halt_if_permanent(error, "the flow's clocks were being set")
             for task in self._tasks.values():
                 task.wake()
+                task.observe()
             if least != self._board.least[-1].clock_ms or not (
                 self._actives and self.flow.graph.steps
             ):
@@ -224,8 +238,7 @@ class Runtime:
                 f"{self.names.assignment} no longer has {self.site.partitions} partitions. "
                 "If the flow was resized, start this worker with the new count."
             )
-        if self.flow.graph.steps:
-            await self._board.exchange({n: session.progress for n, session in sessions.items()})
+        await self._board.exchange({n: session.progress for n, session in sessions.items()})
         inputs = {input for session in sessions.values() for input in session.inputs}
         ends = await cluster.offsets(inputs, HIGH_WATERMARK)
         for number, session in sessions.items():

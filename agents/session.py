@@ -12,11 +12,13 @@ from ingather.agents.restore import now_ms
 from ingather.agents.writer import Writer
 from ingather.streams.backlog import merge
 from ingather.streams.engine import Engine, Times
+from ingather.tables.layout import HANDLED
 
 SLICE = 256
 _SLOW_SLICE_S = 0.25
 _MAX_WAIT_S = 1.0
-"""While a backlog lasts, commits are this far apart, since a key is written once per commit."""
+"""While a backlog lasts, commits are this far apart, since a key is written once per commit. A flow
+that waits for replies takes a tenth of it."""
 _MAX_UNSEALED_BYTES = 16 << 20
 _PAUSE_PER_MARKER_S = 0.001
 
@@ -34,7 +36,10 @@ class Session:
         self.committed = engine.checkpoint.positions
         self.progress = [Times()] * (1 + len(engine.finished))
         """What this task can report, all of it committed."""
+        self._max_wait_s = _MAX_WAIT_S / (10 if any(cursor.is_urgent for cursor in cursors) else 1)
         self.commits = 0
+        self.counts, self.traffic = dict(engine.checkpoint.counts), dict(engine.checkpoint.traffic)
+        self._ends: Mapping[Partition, int] = {}
         self.is_slow = False
         self._commit_due, self._settled = asyncio.Event(), asyncio.Event()
         self._unsealed_since: float | None = None
@@ -44,7 +49,27 @@ class Session:
         self._slice = 1
         self._commit_due.set()  # a first checkpoint fixes where new inputs start
 
+    @property
+    def has_moved(self) -> bool:
+        return self.commits > 1 or self.progress[0].clock_ms > 0
+
+    @property
+    def clock_ms(self) -> int:
+        return min(self._engine.checkpoint.clocks_ms)
+
+    @property
+    def handled(self) -> int:
+        """How many records this partition has taken as their key's owner."""
+        return self.traffic.get(HANDLED, 0)
+
+    @property
+    def lag(self) -> int:
+        return sum(
+            max(0, self._ends.get((c.topic, c.partition), 0) - c.offset) for c in self._cursors
+        )
+
     def mark(self, time_ms: int, times: list[Times], ends: Mapping[Partition, int]) -> None:
+        self._ends = ends
         self._read.add(time_ms, ends)
         self._clocks.add(times, ends)
 
@@ -90,6 +115,7 @@ class Session:
         # 1. Seal outputs, state and input positions. Work on the next batch goes on.
         commit = self._engine.seal(self._cursors, now_ms(), engines)
         positions, progress = self._engine.checkpoint.positions, self._reached()
+        counts = dict(self._engine.checkpoint.counts), dict(self._engine.checkpoint.traffic)
         self._unsealed_since, self._is_committing = None, True
         self._wake()
         # 2. Write them in one transaction.
@@ -99,6 +125,7 @@ class Session:
         # 3. Only now let the local store, and other tasks, know of them.
         self._engine.settle(end)
         self.committed, self.progress, self._is_committing = positions, progress, False
+        self.counts, self.traffic = counts
         self.commits += 1
         return end, len({parcel.partition for parcel in commit.parcels})
 
@@ -125,7 +152,7 @@ class Session:
             self._unsealed_since = self._unsealed_since or started
         if self._unsealed_since is not None:
             caught_up = not busy and not any(cursor.behind for cursor in cursors)
-            if caught_up or started - self._unsealed_since > _MAX_WAIT_S:
+            if caught_up or started - self._unsealed_since > self._max_wait_s:
                 self._commit_due.set()
         elif not self._is_committing:
             self.progress = self._reached()  # time passes without a commit

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ingather.agents.delivery import Bury, Consumer, Event, Retry, Submit
+from ingather.agents.delivery import Bury, Consumer, Event, Retry, Submit, as_failure
 from ingather.streams.checks import accepts, check_whole
 from ingather.streams.errors import FlowError
 from ingather.streams.topic import Topic
@@ -53,6 +53,14 @@ class Sink(Consumer, Generic[T]):
             self.takes_delivery or accepts(function, 1)
         ):
             raise FlowError("A sink is `async def f(event)` or `async def f(event, delivery)`.")
+
+    async def call(self, event: Event) -> None:
+        arguments, record = [event.value], event.record
+        if self.takes_delivery:
+            # The timestamp tells apart the records of a topic that was re-created.
+            identity = f"{self.topic.name}:{event.partition}:{record.offset}:{record.timestamp}"
+            arguments.append(Delivery(identity, event.failures + 1))
+        await self.function(*arguments)
 
     @contextlib.asynccontextmanager
     async def accepting(self, bury: Bury) -> AsyncIterator[Submit]:
@@ -107,16 +115,12 @@ class _Lanes:
 
     async def _deliver(self, event: Event) -> bool:
         """Returns False if it is to be tried again."""
-        sink, record = self._sink, event.record
-        arguments = [event.value]
-        if sink.takes_delivery:
-            # The timestamp tells apart the records of a topic that was re-created.
-            identity = f"{sink.topic.name}:{event.partition}:{record.offset}:{record.timestamp}"
-            arguments.append(Delivery(identity, event.failures + 1))
+        sink = self._sink
         try:
             async with asyncio.timeout(sink.retry.timeout.total_seconds()):
-                await sink.function(*arguments)
-        except Exception as error:
+                await sink.call(event)
+        except (Exception, asyncio.CancelledError) as raised:
+            error = as_failure(raised)
             event.failures += 1
             if event.failures < sink.retry.attempts:
                 log.warning("%s failed, attempt %d: %r", sink.name, event.failures, error)

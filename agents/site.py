@@ -14,6 +14,7 @@ import faust
 from ingather.agents.cluster import Cluster, Partition
 from ingather.agents.errors import PASSING, halt_if_permanent
 from ingather.agents.fetcher import Cursor, Fetcher
+from ingather.agents.needs import READ, WRITE, Need, merged, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams.flow import Flow
 from ingather.streams.route import PARCEL_SIZE
@@ -51,12 +52,19 @@ class Names:
         return f"{self.group}-route-{partitions}"
 
 
+def app_needs(app: faust.App) -> list[Need]:
+    """Faust's own."""
+    leader = Need("topic", f"{app.conf.id}-__assignor-__leader", READ, 1)
+    return [Need("group", app.conf.id, READ), *[leader] * (not app.conf.topic_disable_leader)]
+
+
 class Site:
     """`partitions` picks a count other than the flow's present one, which only a resize needs."""
 
     def __init__(self, app: faust.App, flow: Flow, partitions: int = 0) -> None:
         self.app, self.flow, self.names = app, flow, Names(app, flow)
         self.partitions, self.partitioner = partitions, flow.graph.partitioner
+        self._is_counted = bool(partitions)
         self.folder = Path(app.conf.tabledir, f"ingather-{flow.name}")
         self.cluster = Cluster(
             connection_settings(app), [*flow.graph.sources, self.names.assignment]
@@ -80,6 +88,18 @@ class Site:
                 await self._connect()
                 yield self
 
+    @contextlib.asynccontextmanager
+    async def look(self, *, must_exist: bool = True) -> AsyncIterator[Self]:
+        """As `open`, for commands that run beside the workers. It creates and locks nothing."""
+        async with contextlib.aclosing(self.cluster), contextlib.aclosing(self.fetcher):
+            await self.cluster.client.bootstrap()
+            self.partitions = await self._partition_count()
+            if must_exist and self.names.assignment not in self.cluster.sizes:
+                raise Halt(f"{self.flow.name} has never run on this cluster.")
+            self.cluster.topics |= {self.changelog, self.route}
+            await self.cluster.refresh()
+            yield self
+
     def placement(self, partition: int) -> Placement:
         return Placement(
             self.flow.name,
@@ -94,14 +114,17 @@ class Site:
     def inputs(self, partition: int) -> list[Partition]:
         """The partitions that a task reads, as of the last refresh."""
         graph, placement = self.flow.graph, self.placement(partition)
-        return [(self.route, partition)] * graph.is_routed + [
+        return [(self.route, partition)] + [
             (name, number)
             for name, source in graph.sources.items()
             for number in source.partitions_for(placement, self.cluster.sizes.get(name, 0))
         ]
 
     def cursor(self, start: Position, notify: Callable[[], None]) -> AbstractContextManager[Cursor]:
-        return self.fetcher.open(start, notify, PARCEL_SIZE if start.topic == self.route else 1)
+        weight = PARCEL_SIZE if start.topic == self.route else 1
+        return self.fetcher.open(
+            Cursor(start, notify, weight, self.flow.graph.is_urgent(start.topic))
+        )
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:
@@ -121,10 +144,7 @@ class Site:
         while True:
             try:
                 await self.cluster.client.bootstrap()
-                self.partitions = self.partitions or await self._partition_count()
-                configs = self._topic_configs()
-                await self.provide({name: (self.partitions, configs[name]) for name in configs})
-                await self._check_configs(configs)
+                await self._set_up()
                 break
             except PASSING as error:
                 halt_if_permanent(error, "the flow's topics were being set up")
@@ -134,60 +154,63 @@ class Site:
         for name in self.flow.graph.sources.keys() - self.cluster.sizes.keys():
             log.warning("%s waits for the topic %s to be created", self.flow.name, name)
 
+    def count_problem(self) -> str | None:
+        if self.flow.partitions in (None, self.partitions):
+            return None
+        return (
+            f"The flow asks for {self.flow.partitions} partitions, and its state has "
+            f"{self.partitions}. Put the count back, or stop every worker and run "
+            "`faust -A <app> resize`."
+        )
+
+    def needs(self) -> list[Need]:
+        graph, names, count = self.flow.graph, self.names, self.partitions
+        return [
+            Need("topic", names.assignment, READ, count),
+            Need("topic", self.changelog, READ + WRITE, count, _CHANGELOG_CONFIG),
+            Need("topic", self.route, (*READ, *WRITE, "Delete"), count, _ROUTE_CONFIG),
+            Need("topic", names.dead_letters, READ + WRITE, count),
+            *(Need("topic", name, WRITE, count) for name in graph.outputs),
+            *(
+                Need("topic", name, READ, count * (name in graph.provided))
+                for name in graph.sources
+            ),
+            Need("group", names.group, READ),
+            Need("group", names.progress, READ),
+            Need("transactional-id", f"{names.group}-", ("Write",), is_prefix=True),
+        ]
+
+    async def provide(self, needs: list[Need]) -> None:
+        conf = self.app.conf
+        await provide(
+            self.cluster, needs, conf.topic_replication_factor, may_create=conf.topic_allow_declare
+        )
+
     async def _partition_count(self) -> int:
+        """That of its state, or if it has none, the one that it would start with."""
         await self.cluster.refresh()
-        sizes, flow, assignment = self.cluster.sizes, self.flow, self.names.assignment
+        sizes, flow = self.cluster.sizes, self.flow
         inputs = [sizes.get(name, 0) for name, source in flow.graph.sources.items() if source.keyed]
         inputs = inputs or [sizes.get(name, 0) for name in flow.graph.sources]
-        count = flow.partitions or max(inputs) or self.app.conf.topic_partitions
-        await self._create({assignment: (count, {})})  # of workers that race, one wins
-        count = self.cluster.sizes.get(assignment, count)
-        if flow.partitions not in (None, count):
-            raise Halt(
-                f"The flow asks for {flow.partitions} partitions, and its state has {count}. Put "
-                "the count back, or stop every worker and run `faust -A <app> resize`."
-            )
-        return count
+        wanted = flow.partitions or max(inputs) or self.app.conf.topic_partitions
+        return sizes.get(self.names.assignment, wanted)
 
-    def _topic_configs(self) -> dict[str, Mapping[str, str]]:
-        configs: dict[str, Mapping[str, str]] = {self.changelog: _CHANGELOG_CONFIG}
-        if self.flow.graph.is_routed:
-            configs[self.route] = _ROUTE_CONFIG
-        graph = self.flow.graph
-        plain = self.names.dead_letters, *graph.outputs, *sorted(graph.provided)
-        return configs | {name: {} for name in plain}
-
-    async def provide(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> None:
-        """Create those that are missing, along with what Faust needs, or say how to."""
-        needed = {self.names.assignment: (self.partitions, {}), **topics}
-        if not self.app.conf.topic_disable_leader:
-            needed[f"{self.app.conf.id}-__assignor-__leader"] = 1, {}
-        if refused := await self._create(needed):
-            raise Halt(
-                "\n".join(["Create these topics with `kafka-topics.sh --create`:", *refused])
-            )
-        for topic in {self.changelog, self.route} & topics.keys():
+    async def _set_up(self) -> None:
+        if not self._is_counted:
+            self.partitions = await self._partition_count()
+            with contextlib.suppress(Halt):  # it is listed with the others below
+                await self.provide(self.needs()[:1])
+            self.partitions = await self._partition_count()  # of workers that race, one wins
+            if problem := self.count_problem():
+                raise Halt(problem)
+        needs = list(merged([*self.needs(), *app_needs(self.app)]))
+        await self.provide(needs)
+        for topic in (self.changelog, self.route):
             if self.cluster.sizes[topic] != self.partitions:
                 raise Halt(f"{topic} must have {self.partitions} partitions. Create it again.")
-
-    async def _create(self, topics: Mapping[str, tuple[int, Mapping[str, str]]]) -> list[str]:
-        """Returns a line for each topic that Kafka refuses."""
-        cluster, conf, refused = self.cluster, self.app.conf, []
-        cluster.topics |= topics.keys()
-        await cluster.refresh()
-        for topic in [topic for topic in topics if topic not in cluster.sizes]:
-            partitions, config = topics[topic]
-            reason: str | None = "topic_allow_declare is off"
-            if conf.topic_allow_declare:
-                reason = await cluster.create(
-                    topic, partitions, conf.topic_replication_factor, config
-                )
-            if reason:
-                options = "".join(f" --config {name}={value}" for name, value in config.items())
-                refused.append(f"  --topic {topic} --partitions {partitions}{options}  # {reason}")
-        if not refused:
-            await cluster.wait_until(lambda: topics.keys() <= cluster.sizes.keys())
-        return refused
+        await self._check_configs(
+            {need.name: need.config for need in needs if "DescribeConfigs" in need.rights}
+        )
 
     async def _check_configs(self, wanted: Mapping[str, Mapping[str, str]]) -> None:
         found = await self.cluster.configs(wanted)

@@ -1,11 +1,9 @@
 """A stateful step as a Faust table: listed, assigned and routed by Faust, read from RocksDB."""
 
-import ipaddress
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import faust
-from aiohttp import web
 
 from ingather.agents.runtime import Runtime
 from ingather.streams.errors import RecordError
@@ -39,7 +37,10 @@ class StepTable(faust.Table[Any, Any]):
         except RecordError:
             raise KeyError(key) from None
         is_step = self.name in self._runtime.flow.graph.steps
-        if not is_step or (state := self._runtime.reader(text).describe(self.name, text)) is None:
+        if (
+            not is_step
+            or (state := self._runtime.reader(text).engine.describe(self.name, text)) is None
+        ):
             raise KeyError(key)
         return state
 
@@ -54,28 +55,3 @@ class StepTable(faust.Table[Any, Any]):
 
     def on_key_del(self, key: object) -> None:
         self.on_key_set(key, None)
-
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-
-
-def loopback_only(app: faust.App) -> Any:
-    """Faust's web server listens on every interface, and its /table routes ask for nothing."""
-
-    @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        route = request.match_info
-        is_ours = "key" in route and isinstance(app.tables.get(route.get("name", "")), StepTable)
-        # The Host header counts too, or a web page could reach it by DNS rebinding.
-        if is_ours and not (_is_loopback(request.remote) and _is_loopback(request.url.host)):
-            raise web.HTTPForbidden(text="A flow's state is shown only on loopback.")
-        return await handler(request)
-
-    return guard
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False

@@ -20,16 +20,19 @@ from ingather.agents.errors import PASSING, DataLost, Retake, halt_if_permanent
 from ingather.agents.restore import replay, restore, starting_positions
 from ingather.agents.session import Session
 from ingather.agents.site import Site
+from ingather.agents.vitals import Vitals
 from ingather.agents.writer import TRANSACTION_TIMEOUT_S, Writer
 from ingather.streams.engine import Commit, Engine
+from ingather.streams.errors import Unavailable
 from ingather.streams.manifest import OutdatedCode
+from ingather.streams.reader import Reader
 from ingather.tables.errors import CorruptStore, Halt
 from ingather.tables.layout import BIRTH, CHECKPOINT, NEVER, Checkpoint
 from ingather.tables.store import Store
 
 log = logging.getLogger(__name__)
 
-_RETRY_S, _OUTDATED_RETRY_S = 0.5, 30
+_RETRY_S, _PAUSED_RETRY_S, _OUTDATED_RETRY_S = 0.5, 2, 30
 _MAX_TRANSACTION_TIMEOUT_S = 320
 
 
@@ -45,29 +48,38 @@ class Task:
         self._name = f"{site.flow.name} partition {partition}"
         self.wake: Callable[[], None] = lambda: wake(self)
         self.session: Session | None = None
-        self.reader: Engine | None = None
-        """An engine that never steps, and so sees only what is committed."""
+        self.reader: Reader | None = None
+        self.vitals = Vitals()
         self._timeout_s = TRANSACTION_TIMEOUT_S
 
     @cached_property
     def _store(self) -> Store:
         return Store(self._site.folder / str(self.partition))
 
+    def observe(self) -> None:
+        self.vitals.observe(
+            self.session, self._store.offset if not self.session and "_store" in vars(self) else 0
+        )
+
     def close(self) -> None:
         if "_store" in vars(self):
             self._store.close()
 
     async def own(self, joined_running_worker: bool) -> None:
+        self.vitals = Vitals()
         while True:
             pause_s = _RETRY_S
             try:
                 await self._own()
+            except Unavailable as error:
+                log.warning("%s is paused. %s", self._name, error)
+                self.vitals.problem, pause_s = str(error), _PAUSED_RETRY_S
             except OutdatedCode as error:
                 if not joined_running_worker:
                     raise
                 # The only workers with newer code have gone. This one's other tasks are sound.
                 log.error("%s is stalled. %s", self._name, error)
-                pause_s = _OUTDATED_RETRY_S
+                self.vitals.problem, pause_s = str(error), _OUTDATED_RETRY_S
             except (CorruptStore, Retake, *PASSING) as error:
                 self._recover(error)
                 if isinstance(error, ProducerFenced) or isinstance(error.__cause__, ProducerFenced):
@@ -100,6 +112,7 @@ class Task:
             log.info("Taking %s afresh: %s", self._name, error)
         else:
             halt_if_permanent(error, f"running {self._name}")
+            self.vitals.problem = f"Kafka does not answer ({type(error).__name__})"
             log.warning("%s is stalled, and will be taken afresh: %r", self._name, error)
 
     async def _own(self) -> None:
@@ -121,10 +134,8 @@ class Task:
                 birth = Commit(changes={BIRTH: uuid.uuid4().bytes})
                 store.apply(birth.changes.items(), await writer.commit(birth))
             placement = site.placement(self.partition)
-            engine, self.reader = (
-                Engine(site.flow, placement, store),
-                Engine(site.flow, placement, store),
-            )
+            engine = Engine(site.flow, placement, store)
+            self.reader = Reader(Engine(site.flow, placement, store), store)
             site.partitioner = engine.placement.partitioner
             cursors = [stack.enter_context(site.cursor(at, self.wake)) for at in positions]
             session = self.session = Session(engine, writer, cursors, self.wake)

@@ -23,12 +23,13 @@ logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each new 
 
 
 @contextlib.contextmanager
-def worker(module: str, address: str, folder: Path) -> Iterator[Path]:
+def worker(module: str, address: str, folder: Path, port: int | None = None) -> Iterator[Path]:
     """Yields the path of its log, which is shown if the demo fails."""
     print(f"Running: faust -A {module} worker", flush=True)
     folder.mkdir()
     log = folder / "worker.log"
-    command = ["-A", module, "--datadir", str(folder), "worker", "--without-web", "-l", "info"]
+    command = ["-A", module, "--datadir", str(folder), "worker", "-l", "info"]
+    command += ["--web-bind", "127.0.0.1", "--web-port", str(port)] if port else ["--without-web"]
     with log.open("w") as output:
         process = subprocess.Popen(
             [sys.executable, "-m", "faust", *command],

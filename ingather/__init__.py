@@ -4,7 +4,7 @@ from ingather.agents.blocking import BlockingClient
 from ingather.agents.client import Client
 from ingather.agents.delivery import Retry
 from ingather.agents.sink import Delivery, sink
-from ingather.streams.codec import Header
+from ingather.streams.codec import Codec, Header, Headers
 from ingather.streams.command import Command
 from ingather.streams.errors import (
     CommandError,
@@ -12,6 +12,7 @@ from ingather.streams.errors import (
     CommandFailed,
     FlowError,
     OutcomeUnknown,
+    Unavailable,
 )
 from ingather.streams.flow import Flow
 from ingather.streams.gathering import Gathered
@@ -39,6 +40,7 @@ __all__ = [
     "Answer",
     "BlockingClient",
     "Client",
+    "Codec",
     "Command",
     "CommandError",
     "CommandExpired",
@@ -52,6 +54,7 @@ __all__ = [
     "Gathered",
     "Halt",
     "Header",
+    "Headers",
     "Incomplete",
     "Late",
     "OutcomeUnknown",
@@ -63,5 +66,6 @@ __all__ = [
     "Table",
     "Topic",
     "Unanswered",
+    "Unavailable",
     "sink",
 ]

@@ -9,10 +9,10 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
 from enum import Enum
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from ingather.streams.backlog import Backlog, merge
-from ingather.streams.checks import MILLISECOND
+from ingather.streams.backlog import Backlog, StoredRecord, merge
+from ingather.streams.checks import MILLISECOND, check_duration
 from ingather.streams.codec import Headers
 from ingather.streams.command import Command, read_reply
 from ingather.streams.completeness import EPOCH
@@ -47,14 +47,6 @@ CRASH = _Fault.CRASH
 """Among the values given to `send`: those before it are handled, and the commit never happens."""
 
 
-class _Record(NamedTuple):
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
-
-
 class _Task:
     """One partition. Its changelog outlives its engine and its store."""
 
@@ -75,8 +67,8 @@ class Simulation:
         self._partitions = partitions or flow.partitions or 3
         self._flow, self._random = flow, random.Random(seed)
         self._now_ms = (now - EPOCH) // MILLISECOND
-        self._logs: defaultdict[tuple[str, int], list[_Record]] = defaultdict(list)
-        self._untaken: defaultdict[str, list[_Record]] = defaultdict(list)
+        self._logs: defaultdict[tuple[str, int], list[StoredRecord]] = defaultdict(list)
+        self._untaken: defaultdict[str, list[StoredRecord]] = defaultdict(list)
         folder = Path(tempfile.mkdtemp(prefix="ingather-"))
         self._tasks = [_Task(folder / str(number)) for number in range(self._partitions)]
         self._close = weakref.finalize(self, _remove, folder, self._tasks)
@@ -137,7 +129,7 @@ class Simulation:
     ) -> A | R:
         """As a client's `call`. If the flow does not answer at once, the outcome is unknown."""
         id, address = uuid.uuid4().hex if id is None else id, uuid.uuid4().hex
-        expires_ms = None if expires is None else self._now_ms + expires // MILLISECOND
+        expires_ms = None if expires is None else self._now_ms + check_duration(expires, "expires")
         return self._ask(command, id, address, command.encode(request, id, address, expires_ms))
 
     def outcome(self, command: Command[Any, A, R], id: str, *, key: Key) -> A | R:
@@ -226,7 +218,7 @@ class Simulation:
             raise ValueError(f"There is no partition {partition} among {self._partitions}.")
         log = self._logs[topic.name, partition]
         time_ms = self._now_ms if at is None else (at - EPOCH) // MILLISECOND
-        log.append(_Record(len(log), time_ms, key, value, headers))
+        log.append(StoredRecord(len(log), time_ms, key, value, headers))
         self._untaken[topic.name].append(log[-1])
 
     def _restore(self) -> None:
@@ -291,7 +283,7 @@ class Simulation:
             self._produce(topic, key, value, headers, None, to and to % self._partitions)
         for partition, time_ms, value in parcels:
             log = self._logs[_ROUTE, partition]
-            log.append(_Record(len(log), time_ms, None, value, []))
+            log.append(StoredRecord(len(log), time_ms, None, value, []))
         task.changelog |= changes
         task.engine.settle(0)
 

@@ -23,13 +23,14 @@ from ingather.streams.group import Group
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import Incomplete, Late, LateReason, Reason, Result
 from ingather.streams.reducers import Reducer
+from ingather.streams.route import Release
 from ingather.streams.signals import Signals
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import side_prefix
 from ingather.tables.pages import Pages
 
-_GIVING_UP = {"give_up_after", "give_up_if", "never_opened"}
+_GIVING_UP = {"give_up_after", "give_up_if", "never_opened", "given_up"}
 _TIME_BYTES = 8
 
 
@@ -77,6 +78,7 @@ class Aggregator(StatefulStep):
         self._held = Pages(state, side_prefix(cell, b"h"))
         self._signals = Signals(state, cell)
         self.chore_ms = self._signals.first_from(0)
+        self.reentry = self.take_member
         self._keeps_members = rules.reducer.needs_members or (
             until.can_give_up and rules.reports_incomplete
         )
@@ -101,7 +103,7 @@ class Aggregator(StatefulStep):
         else:
             self._open(group, value, frozen, self.turn.time_ms)
             if group.limit_reason == "at" and group.limit_ms <= self.turn.time_ms:
-                self._release(group)
+                self._discard(group)
                 self._refuse(value, "closed")
             else:
                 self._add(group, value, frozen)
@@ -177,6 +179,27 @@ class Aggregator(StatefulStep):
             "deadline_ms": due_ms,
             "deadline_reason": reason,
         }
+
+    def tell(self, stored: Group | int, limit: int) -> dict[str, Any]:
+        told = self.describe(stored)
+        if isinstance(stored, Group):
+            thaw = self.freezer.thaw
+            told["members"] = [thaw(frozen) for frozen in self._frozen_members(stored)[:limit]]
+            told["awaited"], told["opener"] = stored.target, self.opener(stored)
+            told["kept"] = None if stored.value is None or stored.members else thaw(stored.value)
+        return told
+
+    def release(self, order: Release) -> bool:
+        turn = self.turn
+        if not isinstance(turn.row[self.cell], Group):
+            return False
+        group: Group = replace(turn.row[self.cell])
+        held = self._take_held(group) if group.opened else []
+        answers = group.opened and (order.answer or self._deadline(group)[1] not in _GIVING_UP)
+        self._close(group, "released" if answers else "given_up", turn.time_ms)
+        for time_ms, member in held:
+            self.replay(self.take_member, member, time_ms)
+        return True
 
     def members(self, group: Group) -> list[Any]:
         return [self.freezer.thaw(frozen) for frozen in self._frozen_members(group)]
@@ -272,7 +295,7 @@ class Aggregator(StatefulStep):
             give_up_if = self._rules.until.give_up_if
             if not (give_up_if and give_up_if(value, opener)):  # bad news needs no invitation
                 if group.count == 0 and not self._rules.has_opener:  # a stranger starts no group
-                    self._release(group)
+                    self._discard(group)
                 self._refuse(value, "unexpected")
                 return False
         senders.add(sender)
@@ -334,7 +357,7 @@ class Aggregator(StatefulStep):
                 self._give_up(group, reason)
         finally:
             turn.time_ms = outer_ms
-        self._release(group)
+        self._discard(group)
         turn.row[self.cell] = time_ms + self._rules.remember_ms
 
     def _answer(self, group: Group, reason: Reason) -> None:
@@ -374,10 +397,10 @@ class Aggregator(StatefulStep):
             documents.insert(0, self.freezer.as_json(group.opener))
         for document in documents or [to_lenient_json(None)]:
             dead_letters.report_failure(self.turn, error, self.name, document)
-        self._release(group)
+        self._discard(group)
         self.turn.row[self.cell] = max(time_ms, group.began_ms) + self._rules.remember_ms
 
-    def _release(self, group: Group) -> None:
+    def _discard(self, group: Group) -> None:
         key, row = self.turn.key, self.turn.row
         self._members.delete(key, group.members)
         self._senders.delete(key, group.senders)

@@ -4,7 +4,7 @@ import heapq
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import repeat, starmap
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ingather.streams.codec import Headers
 from ingather.tables.layout import Position
@@ -23,10 +23,22 @@ class Record(Protocol):
     def headers(self) -> Headers: ...
 
 
+class StoredRecord(NamedTuple):
+    """A record that did not come from a fetch."""
+
+    offset: int
+    timestamp: int | None
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
 class Backlog:
     """What has been fetched from one partition and not yet taken."""
 
-    def __init__(self, start: Position, weight: int = 1) -> None:
+    def __init__(self, start: Position, weight: int = 1, *, is_urgent: bool = False) -> None:
+        self.is_urgent = is_urgent
+        """It goes before the others, whatever its records' times."""
         self.weight = weight
         """How many records' work one of its records can be."""
         self.topic, self.partition = start.topic, start.partition
@@ -98,7 +110,8 @@ def merge(backlogs: Sequence[Backlog], limit: int, now_ms: int) -> list[Run]:
         record = backlogs[index].peek()
         if record is None:
             return not backlogs[index].behind
-        heapq.heappush(heads, (min(record.timestamp or now_ms, now_ms), index))
+        time_ms = 0 if backlogs[index].is_urgent else min(record.timestamp or now_ms, now_ms)
+        heapq.heappush(heads, (time_ms, index))
         return True
 
     runs: list[Run] = []
@@ -106,7 +119,9 @@ def merge(backlogs: Sequence[Backlog], limit: int, now_ms: int) -> list[Run]:
     while ready and heads and limit > 0:
         _, index = heapq.heappop(heads)
         backlog = backlogs[index]
-        records = backlog.take(-(-limit // backlog.weight), heads[0][0] if heads else None)
+        records = backlog.take(
+            -(-limit // backlog.weight), heads[0][0] if heads and not backlog.is_urgent else None
+        )
         runs.append((backlog, records))
         limit -= len(records) * backlog.weight
         ready = offer(index)

@@ -6,12 +6,15 @@ from typing import Any
 
 from ingather.streams import dead_letters
 from ingather.streams.command import Command, Reply
+from ingather.streams.errors import RecordError
 from ingather.streams.keys import Key, as_text
 from ingather.streams.outcomes import Answer, Unanswered
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.expiring import ExpiringEntries
 from ingather.tables.layout import NEVER, side_prefix
+
+_RETURN_MS, _TIME_BYTES = 30_000, 8
 
 
 @dataclass(frozen=True)
@@ -40,36 +43,43 @@ class Caller(StatefulStep):
         super().__init__(name, turn, cell)
         self._call, self._emit, self._unanswered = call, emit, unanswered
         self._waiting = ExpiringEntries(turn.state, stage, side_prefix(cell, b"w"))
-        self._address = f"{turn.placement.flow}/{name}/"
+        self._address = f"{turn.placement.flow}/{name}@"
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn, call = self.turn, self._call
         frozen, id = turn.freezer.freeze(value, frozen), as_text(call.id(value), "id")
-        if self._waiting.get(turn.key, id, 0) is not None:
+        if waiting := self._waiting.get(turn.key, id, 0):
+            if call.request(turn.freezer.thaw(waiting[_TIME_BYTES:])) != call.request(value):
+                raise RecordError(f"a call with the id {id!r} waits, with another request")
             self.count("duplicates")
             return
-        # The command expires when the wait ends, so that it cannot run long after it is given up.
         due_ms = turn.now_ms + call.timeout_ms
-        address = f"{turn.placement.partition}:{self._address}{turn.key}"
-        turn.send(call.command.encode(call.request(value), id, address, due_ms))
-        self._waiting.put(turn.key, id, due_ms, frozen)
+        address = f"{turn.placement.partition}:{self._address}{due_ms}/{turn.key}"
+        # It expires first, so that the reply to a command that ran has time to come back.
+        expires_ms = due_ms - min(call.timeout_ms // 4, _RETURN_MS)
+        turn.send(call.command.encode(call.request(value), id, address, expires_ms))
+        self._waiting.put(turn.key, id, due_ms, due_ms.to_bytes(_TIME_BYTES) + frozen)
         turn.row[self.cell] = (turn.row[self.cell] or 0) + 1
 
     def take_reply(self, reply: Reply, _: bytes | None) -> None:
         if not reply.reply_to.partition(":")[2].startswith(self._address):
             return  # it is for another step of this flow
-        frozen = self._waiting.get(self.turn.key, reply.id or "", self.turn.time_ms)
-        if frozen is None:
+        waiting = self._waiting.get(self.turn.key, reply.id or "", self.turn.time_ms)
+        is_answer = reply.status in self._call.command.answers
+        is_current = waiting and f"@{int.from_bytes(waiting[:_TIME_BYTES])}/" in reply.reply_to
+        if waiting and (is_answer or is_current):
+            self._finish(reply, waiting[_TIME_BYTES:])
+        elif is_answer:
             dead_letters.report_late(self.turn, self.name, "no call waits for this reply", reply)
         else:
-            self._finish(reply, frozen)
+            self.count("replies to ended calls")
 
     def expire(self, entry: bytes, clock_ms: int) -> None:
         if found := self._waiting.expired(entry, clock_ms):
             turn = self.turn
             turn.key, id, turn.time_ms, frozen = found
             turn.row = turn.state.rows.dirty[turn.key] = turn.state.rows.get(turn.key)
-            self._finish(Reply(id, "unknown", error="no reply came in time"), frozen)
+            self._finish(Reply(id, "unknown", error="no reply came in time"), frozen[_TIME_BYTES:])
 
     def due(self, stored: int) -> int:
         return NEVER  # each call has a timer of its own

@@ -52,5 +52,5 @@ def check_function(function: object, argument: str, *parameters: str) -> None:
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise FlowError(
             f"{argument} needs a plain function, not an async one. For I/O, write to a topic and "
-            "read that in a Faust agent."
+            "give that to a sink."
         )

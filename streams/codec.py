@@ -1,18 +1,18 @@
-"""Turns records into models and back: JSON in the body, and chosen fields in headers."""
+"""Turns records into models and back: a body in JSON or another format, and fields in headers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
-from ingather.streams.errors import FlowError, RecordError
+from ingather.streams.shape import shape_of
 
 T = TypeVar("T")
 Headers = Sequence[tuple[str, bytes | None]]
 
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_unwrap = msgspec.msgpack.Decoder(tuple[bytes, Headers]).decode
 
 
 @dataclass(frozen=True)
@@ -22,60 +22,87 @@ class Header:
     name: str
 
 
+class Codec(Protocol):
+    """A format other than JSON. Raise Unavailable if the record is not to blame."""
+
+    def decode(self, body: bytes, headers: Headers) -> object:
+        """Plain data, which is then validated as the topic's model."""
+
+    def encode(self, data: Any, topic: str) -> bytes:
+        """The body for a model's plain data."""
+
+
 class JsonCodec(Generic[T]):
     """A document is a record's whole content as JSON: its body, with header fields merged in."""
 
+    is_json = True
+
     def __init__(self, model: type[T]) -> None:
-        self._model = model
-        try:
-            adapter = TypeAdapter(model)
-            adapter.rebuild()
-        except (PydanticUserError, NameError) as error:
-            raise FlowError(f"{model!r} cannot be a model: {error}") from error
-        self._validator, self._serializer = adapter.validator, adapter.serializer
-        self.parse = self._validator.validate_json
-        is_model = isinstance(model, type) and issubclass(model, BaseModel)
-        fields: dict[str, Any] = model.model_fields if is_model else {}  # type: ignore[attr-defined]
-        self.header_fields = {
-            mark.name: field.alias or name
-            for name, field in fields.items()
-            for mark in field.metadata
+        self.model, self.shape = model, shape_of(model)
+        self.parse, self.document = self.shape.parse, self.shape.to_json
+        self._header_fields = {
+            mark.name: field.name
+            for field in self.shape.fields
+            for mark in field.marks
             if isinstance(mark, Header)
         }
-
-        self.has_headers = bool(self.header_fields)
+        self.has_headers = bool(self._header_fields)
 
     def merge_headers(self, body: bytes, headers: Headers) -> bytes:
-        document: dict[str, object] = dict(_split_object(body))
-        for name, value in headers:
-            if name in self.header_fields and value is not None:
-                document[self.header_fields[name]] = value.decode()
-        return msgspec.json.encode(document)
+        return msgspec.json.encode({**_split_object(body), **self._from_headers(headers)})
 
     def conform(self, value: object) -> T:
-        """The value as the topic's model. Raises if it is something else."""
-        if type(value) is self._model:
+        """The value as the model. Raises if it is something else."""
+        if type(value) is self.model:
             return value
-        try:
-            conformed: T = self._validator.validate_python(value, from_attributes=True)
-        except ValidationError as error:
-            if any(problem["loc"] for problem in error.errors()):
-                raise
-            raise RecordError(f"a {error.title} was expected, not {type(value).__name__}") from None
+        conformed: T = self.shape.convert(value)
         return conformed
-
-    def document(self, value: T) -> bytes:
-        return self._serializer.to_json(value, by_alias=True, warnings="error")
 
     def encode(self, value: T) -> tuple[bytes, Headers]:
         document = self.document(value)
-        if not self.header_fields:
+        if not self._header_fields:
             return document, []
         body, headers = _split_object(document), []
-        for name, field in self.header_fields.items():
-            raw = bytes(body.pop(field))
+        for name, field in self._header_fields.items():
+            raw = bytes(body.pop(field, b"null"))
             if raw != b"null":
                 headers.append(
                     (name, msgspec.json.decode(raw).encode() if raw[:1] == b'"' else raw)
                 )
         return msgspec.json.encode(body), headers
+
+    def _from_headers(self, headers: Headers) -> dict[str, str]:
+        fields = self._header_fields
+        return {
+            fields[name]: value.decode()
+            for name, value in headers
+            if name in fields and value is not None
+        }
+
+
+class OtherCodec(JsonCodec[T]):
+    """Its document is the body and the headers as they came."""
+
+    is_json = False
+
+    def __init__(self, model: type[T], codec: Codec, topic: str) -> None:
+        super().__init__(model)
+        self._codec, self._topic = codec, topic
+        self.parse, self.has_headers = self._parse, True
+
+    def merge_headers(self, body: bytes, headers: Headers) -> bytes:
+        return msgspec.msgpack.encode((body, headers))
+
+    def encode(self, value: T) -> tuple[bytes, Headers]:
+        data = self.shape.to_plain(value)
+        _, headers = super().encode(value) if self._header_fields else (b"", [])
+        for field in self._header_fields.values():
+            data.pop(field, None)
+        return self._codec.encode(data, self._topic), headers
+
+    def _parse(self, document: bytes) -> T:
+        body, headers = _unwrap(document)
+        data = self._codec.decode(body, headers)
+        if self._header_fields and isinstance(data, dict):
+            data = data | self._from_headers(headers)
+        return self.conform(data)

@@ -61,7 +61,8 @@ read_reply = msgspec.json.Decoder(Reply).decode
 class _RequestCodec:
     """Stands in for a JsonCodec. Its document is the envelope."""
 
-    has_headers = True
+    has_headers, is_json = True, False
+    model, shape = bytes, JsonCodec(bytes).shape
 
     def __init__(self, topic: Topic[Any]) -> None:
         self._topic = topic
@@ -91,7 +92,8 @@ class _RequestCodec:
 
 
 class _ReplyCodec:
-    has_headers = False
+    has_headers, is_json = False, True
+    model, shape = bytes, JsonCodec(bytes).shape
     parse = staticmethod(read_reply)
 
 
@@ -125,7 +127,7 @@ class Command(Generic[Q, A, R]):
             "rejected": JsonCodec(rejected),
         }
         self.requests = _wire_topic(self.topic.name, _RequestCodec(self.topic), lambda r: r.key)
-        # A flow's reply address is <partition>:<flow>/<step>/<routing key>.
+        # A flow's reply address is <partition>:<flow>/<step>@<deadline>/<routing key>.
         self.replies = _wire_topic(
             f"{name}-replies", _ReplyCodec(), lambda r: r.reply_to.split("/", 2)[2]
         )

@@ -1,7 +1,7 @@
 """The conditions that close a group, checked once when the flow is defined."""
 
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ingather.streams.checks import (
@@ -15,6 +15,7 @@ from ingather.streams.errors import FlowError
 from ingather.streams.group import Group
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import Reason
+from ingather.tables.layout import NEVER
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -47,11 +48,11 @@ class Completeness:
         self.match = _test(match, "match", has_opener)
         self.give_up_if = _test(give_up_if, "give_up_if", has_opener)
         self.can_give_up = bool(self._give_up_after or self.give_up_if)
-        timed = timeout, idle, at, give_up_after if callable(give_up_after) else None
-        self.patience_ms = 0
-        """The fixed `give_up_after`, if time decides nothing else."""
-        if self._give_up_after and all(limit is None for limit in timed):
-            self.patience_ms = self._give_up_after(None)
+        fixed = [limit for limit in (timeout, idle, give_up_after) if isinstance(limit, timedelta)]
+        self.shortest_ms = min(fixed) // MILLISECOND if fixed else NEVER
+        self.answers_by_time = bool(
+            self._timeout or self._idle or self._at or callable(give_up_after)
+        )
         self.needs_opener = has_opener or callable(expect)
         if not (self._timeout or self._idle or self._at or self._give_up_after):
             raise FlowError(

@@ -18,13 +18,22 @@ _MAX_ERROR_CHARS = 2000
 _LIBRARIES = {"ingather", "pydantic", *sys.stdlib_module_names}
 
 
-def report_failure(turn: Turn, error: Exception, step: str, value: bytes | None = None) -> None:
+def report_failure(
+    turn: Turn,
+    error: Exception,
+    step: str,
+    value: bytes | None = None,
+    resume: tuple[str, bytes] | None = None,
+) -> None:
     """`step` takes the blame unless the error came from a step further on."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
         owner = frame.f_locals.get("self")
         if getattr(owner, "__dict__", {}).get("turn") is turn:  # one of this engine's steps
             step = frame.f_locals["self"].name
-    _send(turn, _letter(turn, step, "failed", describe(error), value))
+    if value is None and isinstance(turn.record, Rekeyed):
+        resume = turn.record.step, turn.record.frozen
+    letter = _letter(turn, step, "failed", describe(error), value)
+    _send(turn, letter.model_copy(update={"resume": resume}) if resume else letter)
 
 
 def report_late(turn: Turn, step: str, why: str, value: object) -> None:
@@ -71,6 +80,8 @@ def encode(letter: DeadLetter, room_bytes: int) -> tuple[bytes, bytes]:
         cut: dict[str, object] = dict(
             zip(("key", "value"), parts, strict=True), headers=[], truncated=True
         )
+        if letter.resume:  # half of it would be of no use, and its input has had other effects
+            cut |= {"resume": None, "origin": None}
         value = letter.model_copy(update=cut).model_dump_json().encode()
     return key, value
 

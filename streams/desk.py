@@ -48,6 +48,7 @@ class _Kept(msgspec.Struct, array_like=True, gc=False):
     status: Status
     answer: bytes
     error: str
+    waits_until_ms: int = 0
 
 
 _read_kept = msgspec.msgpack.Decoder(_Kept).decode
@@ -124,11 +125,20 @@ class Desk(StatefulStep):
             self._reply(envelope, kept)
             return
         limit_ms = self._expiry(envelope) if limit_ms is None else limit_ms
+        waits_until_ms = kept.waits_until_ms if kept else 0
+        if kept and limit_ms <= turn.now_ms < waits_until_ms:
+            self._reply(envelope, kept)  # another request with this id may yet run
+            return
         if limit_ms <= turn.now_ms:
             self.count("expired")
             kept = _Kept(b"", "expired", b"null", "it expired before its turn came")
         elif self._order and self._order.has_gap():
+            limit_ms = min(limit_ms, turn.now_ms + self._service.remember_ms)
             self._park(turn.freezer.freeze(request, frozen), limit_ms)
+            note = "it waits for a gap in its key's events"
+            self._keep(
+                envelope, _Kept(b"", "unknown", b"null", note, max(limit_ms, waits_until_ms))
+            )
             return
         else:
             status, answer = self._decide(request.value)
@@ -160,7 +170,6 @@ class Desk(StatefulStep):
         parked = turn.row[self.cell] or Parked(NEVER, 0, b"")
         if parked.count >= MAX_PARKED:
             raise RecordError(f"{MAX_PARKED:,} requests already wait for this key's missing event")
-        limit_ms = min(limit_ms, turn.now_ms + self._service.remember_ms)
         requests = self._parked.append(
             turn.key, parked.requests, limit_ms.to_bytes(_TIME_BYTES) + frozen
         )

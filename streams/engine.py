@@ -7,13 +7,15 @@ More steps may come between `seal` and `settle`. If the transaction fails, the e
 away, and a new one starts from the store.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from ingather.streams import dead_letters
 from ingather.streams.backlog import Backlog, Record, Run
+from ingather.streams.control import Control
 from ingather.streams.errors import RecordError
 from ingather.streams.flow import Flow
 from ingather.streams.freezer import Freezer
@@ -21,12 +23,12 @@ from ingather.streams.graph import Wiring
 from ingather.streams.intake import Intake
 from ingather.streams.manifest import Manifest, OutdatedCode
 from ingather.streams.retired import Retired
-from ingather.streams.route import Forwarded, Parcel, Rekeyed, decode_item, unpack
+from ingather.streams.route import Forwarded, Parcel, Redrive, Rekeyed, Release, decode_item, unpack
 from ingather.streams.stage import Stage
 from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
 from ingather.streams.turn import Placement, Turn
-from ingather.tables.layout import CHECKPOINT, ROW, Changes, Checkpoint, Position
+from ingather.tables.layout import CHECKPOINT, NEVER, ROW, Changes, Checkpoint, Position
 from ingather.tables.state import State
 from ingather.tables.store import Store
 
@@ -66,7 +68,10 @@ class Engine:
         for name in manifest.cells:
             staged[graph.steps[name].stage].append(wiring.step(name))
         staged[0] += [Retired(name, turn, cell) for name, cell in manifest.retired]
-        by_cell = {step.cell: step for steps in staged for step in steps}
+        self.step_names = list(manifest.cells)
+        named = {name: wiring.step(name) for name in manifest.cells}
+        self._control = Control(turn, manifest.control_cell, named, self._deliver)
+        by_cell = {step.cell: step for step in chain([self._control], *staged)}
         self._stages = [
             Stage(turn, number, cell, staged[number], by_cell)
             for number, cell in enumerate(manifest.timer_cells)
@@ -93,6 +98,17 @@ class Engine:
         """About how much memory waits for the next commit."""
         turn = self._turn
         return turn.unsealed_bytes + turn.outbox.size_bytes + self._state.rows.loaded_bytes
+
+    @property
+    def last_row_due_ms(self) -> int:
+        """The earliest timer that sealing would set for the row that last had the turn."""
+        row = self._turn.row
+        return min(stage.due(row) for stage in self._stages) if row else NEVER
+
+    def keep_up(self, now_ms: int) -> None:
+        """Nothing older than now is on its way, so no record need wait."""
+        for gate in self._gates:
+            gate.frontier_ms = now_ms
 
     def step(self, runs: Iterable[Run], now_ms: int) -> None:
         """Run each record through every step before the next one starts."""
@@ -133,6 +149,8 @@ class Engine:
         positions: list[Position] = [*checkpoint.positions, *(b.position for b in backlogs)]
         checkpoint.positions = list({(at.topic, at.partition): at for at in positions}.values())
         checkpoint.written_ms = now_ms
+        for topic, count in Counter(output.topic for output in turn.outputs).items():
+            self._state.add_traffic(f"out:{topic}", count)
         for stage in self._stages:
             stage.schedule()
         commit = Commit(turn.outputs, turn.outbox.seal(), self._state.seal(CACHE_BYTES // engines))
@@ -167,7 +185,9 @@ class Engine:
                 self._intakes[topic].handle(run)
                 continue
             for item in run:
-                if topic is None and item.step in self._wiring.hops:
+                if isinstance(item, Redrive | Release):
+                    self._control.obey(item)
+                elif topic is None and item.step in self._wiring.hops:
                     self._wiring.hops[item.step].receive(item)
                 else:
                     self._stray(item, topic or item.step.partition(" ")[0])

@@ -1,5 +1,7 @@
 """Errors, split by who is at fault."""
 
+from ingather.tables.errors import Halt
+
 
 class FlowError(Exception):
     """The flow is described wrongly. Raised when it is defined, before any record is read."""
@@ -30,3 +32,7 @@ class CommandFailed(CommandError):
 
 class CommandExpired(CommandError):
     """It changed nothing, as its turn came too late."""
+
+
+class Unavailable(Halt):
+    """Something that a codec needs is away. A worker pauses and tries again; nothing is lost."""

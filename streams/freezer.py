@@ -4,13 +4,15 @@ A value that comes straight from a topic is never encoded again. Steps pass it o
 its frozen form, or with None once a user's function has made a new value.
 """
 
+import contextlib
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from pydantic_core import ValidationError, to_json
+import msgspec
+from pydantic_core import ValidationError, from_json, to_json
 
-from ingather.streams.errors import RecordError
+from ingather.streams.errors import RecordError, Unavailable
 from ingather.streams.topic import Topic
 from ingather.tables import values
 from ingather.tables.errors import IncompatibleState
@@ -35,7 +37,8 @@ def check_size(data: bytes) -> bytes:
 
 
 class Freezer:
-    def __init__(self, topics: Iterable[Topic[Any]]) -> None:
+    def __init__(self, topics: Sequence[Topic[Any]]) -> None:
+        self._json_tags = {tag_of(topic.name) for topic in topics if topic.codec.is_json}
         self._parsers: dict[bytes, Callable[[bytes], Any]] = {_PICKLED: values.load}
         self._parsers |= {tag_of(topic.name): topic.codec.parse for topic in topics}
 
@@ -53,6 +56,8 @@ class Freezer:
             )
         try:
             return parse(frozen[_TAG_BYTES:])
+        except Unavailable:
+            raise
         except Exception as error:
             if (
                 isinstance(error, ValidationError)
@@ -66,14 +71,21 @@ class Freezer:
             ) from error
 
     def as_json(self, frozen: bytes) -> bytes:
-        if frozen.startswith(_PICKLED):
-            return to_lenient_json(self.thaw(frozen))
+        if frozen[:_TAG_BYTES] not in self._json_tags:
+            with contextlib.suppress(ValidationError):
+                return to_lenient_json(self.thaw(frozen))
         return frozen[_TAG_BYTES:]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, msgspec.Raw):
+        return from_json(bytes(value))
+    return msgspec.structs.asdict(value) if isinstance(value, msgspec.Struct) else repr(value)
 
 
 def to_lenient_json(value: object) -> bytes:
     """JSON for people to read, whatever the value."""
     try:
-        return to_json(value, bytes_mode="base64", fallback=repr)
+        return to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_plain)
     except ValueError:
         return to_json(ascii(value))

@@ -5,6 +5,9 @@ groups that older forwarded ones belong to. So records wait, on disk, until the 
 the time of the oldest record that any task has not dealt with. A caught-up flow has no wait.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from ingather.streams.route import Forwarded, Rekeyed, encode_item
 from ingather.streams.turn import Turn
 from ingather.tables.layout import NEVER
@@ -12,15 +15,27 @@ from ingather.tables.layout import NEVER
 CAUGHT_UP_MS = 3000
 
 
-def slack_of(*durations_ms: int) -> int:
-    """For limits that guard a step rather than define its answer, a tenth is near enough."""
-    return min(durations_ms) // 10
+class Timing(NamedTuple):
+    """How much time matters to a step."""
+
+    shortest_ms: int = NEVER
+    """Of its fixed durations."""
+    is_exact: bool = False
+    """Time defines its answers, and does not only guard it."""
+
+    @property
+    def slack_ms(self) -> int:
+        """How far out of order records may reach it. For a guard, a tenth is near enough."""
+        return (
+            0 if self.is_exact else NEVER if self.shortest_ms == NEVER else self.shortest_ms // 10
+        )
 
 
 class Gate:
-    def __init__(self, turn: Turn, stage: int, slack_ms: int) -> None:
-        """`slack_ms` is how far out of order records can come without harm to the stage's steps."""
-        self._turn, self._slack_ms = turn, slack_ms
+    def __init__(self, turn: Turn, stage: int, timings: Sequence[Timing]) -> None:
+        self._turn = turn
+        self._slack_ms = min([NEVER, *(timing.slack_ms for timing in timings)])
+        self._caught_up_ms = min([CAUGHT_UP_MS, *(timing.shortest_ms for timing in timings)])
         self.room = turn.state.rooms[stage]
         self.frontier_ms = turn.state.checkpoint.clocks_ms[stage]
         self.is_releasing = False
@@ -28,7 +43,7 @@ class Gate:
     @property
     def due_until_ms(self) -> int:
         """Records up to this time need not wait for the frontier."""
-        if self._turn.now_ms - self.frontier_ms < CAUGHT_UP_MS:
+        if self._turn.now_ms - self.frontier_ms < self._caught_up_ms:
             return NEVER - 1
         return min(self.frontier_ms + self._slack_ms, NEVER - 1)
 

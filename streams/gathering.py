@@ -12,7 +12,7 @@ from ingather.streams.aggregator import Aggregator, Outlets, Rules
 from ingather.streams.checks import accepts, check_duration, check_function, check_whole
 from ingather.streams.completeness import Completeness
 from ingather.streams.errors import FlowError
-from ingather.streams.gate import slack_of
+from ingather.streams.gate import Timing
 from ingather.streams.graph import Named, Node, Wiring, fan_out
 from ingather.streams.group import Group
 from ingather.streams.keys import Key
@@ -265,8 +265,8 @@ class Until(Generic[T, O, L]):
         }
         kind = ", ".join([f"gather, {reducer.kind}", *(trait for trait in traits if traits[trait])])
         step.kind, step.build, step.unfinished = kind, build, None
-        patience_ms = 0 if signal or signal_all else self._until.patience_ms
-        step.slack_ms = slack_of(patience_ms, given._remember_ms, given._hold_ms)
+        shortest_ms = min(self._until.shortest_ms, given._remember_ms, given._hold_ms)
+        step.timing = Timing(shortest_ms, bool(self._until.answers_by_time or signal or signal_all))
         graph.must_be_read.append((values, results))
         # If one stream is several of these, a value opens its group, then joins it, then ends it.
         for role, stream in {"opener": opened_by, "member": members, "signal": signal}.items():

@@ -10,10 +10,10 @@ from ingather.streams.checks import check_name
 from ingather.streams.command import Reply
 from ingather.streams.errors import FlowError
 from ingather.streams.freezer import tag_of
-from ingather.streams.gate import Gate
+from ingather.streams.gate import Gate, Timing
 from ingather.streams.keys import Partitioner
 from ingather.streams.rekey import Rekey
-from ingather.streams.step import Step
+from ingather.streams.step import StatefulStep, Step
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Placement, Turn
 from ingather.tables.layout import NEVER
@@ -70,8 +70,7 @@ class Named:
     unfinished: str | None = None
     """What the user has yet to add."""
     stage: int = 0
-    slack_ms: int = NEVER
-    """How far out of order records can reach it without harm."""
+    timing: Timing = field(default_factory=Timing)
 
 
 class Graph:
@@ -79,6 +78,7 @@ class Graph:
         self.name = name
         self.sources: dict[str, Source] = {}
         self.outputs: dict[str, Topic[Any]] = {}
+        self.writes: list[tuple[Node, str]] = []
         self.provided: set[str] = set()
         """Inputs that the flow creates: the topics of commands."""
         self.steps: dict[str, Named] = {}
@@ -90,14 +90,17 @@ class Graph:
         self._sealed = False
 
     @property
-    def is_routed(self) -> bool:
-        return bool(self.steps or self.hops)
-
-    @property
     def partitioner(self) -> Partitioner:
         """The one that saves the most hops. A flow keeps the one that it first ran with."""
         votes = Counter(s.topic.partitioner for s in self.sources.values() if s.keyed)
         return "crc32" if votes["crc32"] > votes["murmur2"] else "murmur2"
+
+    def is_urgent(self, topic: str) -> bool:
+        """Whether it carries the flow's own calls or replies.
+
+        They are always newer than the backlog that makes them, and would time out behind it.
+        """
+        return topic in self.provided and (topic in self.outputs or topic.endswith("-replies"))
 
     def check_open(self) -> None:
         if self._sealed:
@@ -126,6 +129,10 @@ class Graph:
             source.streams.append(node)
         self.must_be_read.append((node,))
         return node
+
+    def write(self, node: Node, topic: Topic[Any]) -> None:
+        self.outputs[topic.name] = topic
+        self.writes.append((node, topic.name))
 
     def is_addressed_here(self, reply: Reply) -> bool:
         return reply.reply_to.partition(":")[2].startswith(f"{self.name}/")
@@ -181,11 +188,12 @@ class Wiring:
     """Sets up each step once for one engine."""
 
     def __init__(self, turn: Turn, graph: Graph, cells: Mapping[str, int]) -> None:
+        self.graph = graph
         self.turn, self.cells, self._named = turn, cells, graph.steps | graph.hops
-        slacks = [NEVER] * len(turn.state.rooms)
-        for step in graph.steps.values():
-            slacks[step.stage] = min(slacks[step.stage], step.slack_ms)
-        self.gates = [Gate(turn, stage, slack_ms) for stage, slack_ms in enumerate(slacks)]
+        self.gates = [
+            Gate(turn, stage, [step.timing for step in graph.steps.values() if step.stage == stage])
+            for stage in range(len(turn.state.rooms))
+        ]
         self.hops: dict[str, Rekey] = {}
         self._steps: dict[str, Step] = {}
         self._inlets: dict[Node, Inlet] = {}
@@ -197,6 +205,11 @@ class Wiring:
             step = self._steps[name] = build(self)
             if isinstance(step, Rekey):
                 self.hops[name] = step
+            elif isinstance(step, StatefulStep) and step.reentry:
+                stage, turn = self._named[name].stage, self.turn
+                self.hops[name] = Rekey(
+                    name, turn, lambda _: turn.key, stage, self.gates[stage], step.reentry
+                )
         return self._steps[name]
 
     def inlet(self, node: Node) -> Inlet:
@@ -212,7 +225,7 @@ class Wiring:
             name, turn, lambda _: turn.key, step.stage, self.gates[step.stage], inlet
         )
         is_early = (node.maker.stage if node.maker else 0) < step.stage
-        return hop.take if is_early and step.slack_ms < NEVER else inlet
+        return hop.take if is_early and step.timing.slack_ms < NEVER else inlet
 
     def outlet(self, node: Node) -> Inlet | None:
         """For a side stream, which may have no reader."""

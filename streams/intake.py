@@ -12,7 +12,7 @@ from ingather.streams.keys import as_text
 from ingather.streams.route import Forwarded
 from ingather.streams.step import Step
 from ingather.tables.errors import Halt
-from ingather.tables.layout import NEVER
+from ingather.tables.layout import HANDLED, NEVER
 from ingather.tables.rows import Row
 
 
@@ -21,6 +21,7 @@ class Intake(Step):
         super().__init__(f"read({source.topic.name})", wiring.turn)
         turn, self._source = wiring.turn, source
         self._gate = wiring.gates[0]
+        self._is_gated = source.keyed and not wiring.graph.is_urgent(source.topic.name)
         self._tag = tag_of(source.topic.name)
         self._inlet = fan_out([wiring.inlet(node) for node in source.streams])
         self._reached: list[object] = []
@@ -33,6 +34,7 @@ class Intake(Step):
         placement = self.turn.placement
         self.turn.backlog = backlog
         if backlog.partition % placement.partitions == placement.partition:
+            self.turn.state.add_traffic(f"in:{backlog.topic}", len(records))
             self.handle(records)
         if self._signals:
             for record in records:
@@ -46,8 +48,8 @@ class Intake(Step):
         clock_ms, recent = turn.state.checkpoint.clocks_ms[0], turn.state.rows.recent
         codec, key_of, where = source.topic.codec, source.topic.key, source.where
         parse, has_headers = codec.parse, codec.has_headers
-        open_until_ms = self._gate.open_until_ms if source.keyed else NEVER
-        size_bytes = 0
+        open_until_ms = self._gate.open_until_ms if self._is_gated else NEVER
+        size_bytes = handled = 0
         for record in records:
             turn.record = record
             try:
@@ -82,10 +84,12 @@ class Intake(Step):
                 dead_letters.report_failure(turn, undecodable, self.name)
                 continue
             turn.key, turn.row, turn.time_ms = key, row, time_ms
+            handled += 1
             error = attempt(inlet, value, tag + document)
             if error is not None:
                 dead_letters.report_failure(turn, error, self.name)
         turn.unsealed_bytes += size_bytes
+        turn.state.add_traffic(HANDLED, handled)
 
     def _tombstone(self) -> None:
         if self._source.tombstones == "fail":

@@ -21,6 +21,8 @@ Reason = Literal[
     "give_up_after",
     "give_up_if",
     "never_opened",
+    "released",
+    "given_up",
 ]
 """Why a group closed: the name of the condition that was met first."""
 
@@ -127,5 +129,7 @@ class DeadLetter(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes
     key: bytes | None
     value: bytes | None
     headers: list[tuple[str, bytes | None]]
+    resume: tuple[str, bytes] | None = None
+    """For `ingather redrive`: the step that takes a stored value in again, and that value."""
     truncated: bool = False
     """The record was too large to copy whole. Its origin says where it is."""

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
-from pydantic import ValidationError
 from pydantic_core import from_json
 
 from ingather.streams.codec import JsonCodec
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import check_size
+from ingather.streams.shape import INVALID
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.errors import IncompatibleState
@@ -79,12 +79,15 @@ class Projection(StatefulStep):
     def describe(self, stored: bytes) -> Any:
         return from_json(stored[_TIME_BYTES:])
 
+    def tell(self, stored: bytes, limit: int) -> Any:
+        return self.decode(stored)
+
     def decode(self, stored: bytes) -> Any:
         schema, document = self._schema, stored[_TIME_BYTES:]
         try:
             try:
                 return schema.codec.parse(document)
-            except ValidationError:
+            except INVALID:
                 if schema.upgrade is None:
                     raise
                 return schema.codec.conform(schema.upgrade(from_json(document)))

@@ -10,6 +10,7 @@ from ingather.streams.keys import Key, as_text
 from ingather.streams.route import Rekeyed
 from ingather.streams.step import Step
 from ingather.streams.turn import Inlet, Turn
+from ingather.tables.layout import HANDLED
 
 
 class Rekey(Step):
@@ -28,7 +29,15 @@ class Rekey(Step):
         turn.outbox.add(
             owner,
             turn.time_ms,
-            Rekeyed(self.name, key, turn.time_ms, frozen, turn.origin, turn.placement.partition),
+            Rekeyed(
+                self.name,
+                key,
+                turn.time_ms,
+                frozen,
+                turn.origin,
+                turn.placement.partition,
+                turn.trace,
+            ),
         )
         turn.state.undo.append(partial(turn.outbox.retract, owner))
 
@@ -41,6 +50,7 @@ class Rekey(Step):
             return
         turn.key, turn.row = item.key, turn.state.rows.get(item.key)
         turn.record, turn.time_ms = item, time_ms
+        turn.state.add_traffic(HANDLED, 1)
         error = turn.attempt_stored(self._emit, item.frozen)
         if error is not None:
             dead_letters.report_failure(turn, error, self.name)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ingather.streams import dead_letters
 from ingather.streams.errors import RecordError
 from ingather.streams.outcomes import Gap
+from ingather.streams.route import Release
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import NEVER, side_key, side_prefix
@@ -57,6 +58,7 @@ class Resequencer(StatefulStep):
         super().__init__(name, turn, cell)
         self._order, self._emit, self._gaps = order, emit, gaps
         self._prefix = side_prefix(cell, b"b")
+        self.reentry = self.take
         self.when_whole: list[Callable[[], None]] = []
         """Called when the key that has the turn no longer has a gap."""
 
@@ -108,22 +110,47 @@ class Resequencer(StatefulStep):
         if sequence.gap_due_ms > turn.time_ms:  # the gap that set this timer has closed
             turn.row[self.cell] = sequence
             return
-        self._report(sequence, resumes, "skipped" if self._order.skips else "waiting")
-        sequence.gap_due_ms = NEVER
         if self._order.skips:
-            sequence.skipped = (*sequence.skipped[1 - _MAX_SKIPS :], (sequence.next, resumes))
-            sequence.next, sequence.last_ms = resumes, max(sequence.last_ms, turn.time_ms)
-            self._drain(sequence)
-        turn.row[self.cell] = sequence
-        self._announce()
+            self._skip(sequence, resumes)
+        else:
+            self._report(sequence, resumes, "waiting")
+            sequence.gap_due_ms = NEVER
+            turn.row[self.cell] = sequence
+
+    def release(self, order: Release) -> bool:
+        sequence: Sequence = replace(self.turn.row[self.cell])
+        if order.skip not in (None, sequence.next) or not (
+            sequence.waiting or order.skip is not None
+        ):
+            return False
+        self._skip(
+            sequence, self._lowest_waiting(sequence) if order.skip is None else order.skip + 1
+        )
+        return True
+
+    def tell(self, stored: Sequence, limit: int) -> dict[str, Any]:
+        items = (self._peek(stored, number) for number in self._numbers(stored, limit))
+        return self.describe(stored) | {
+            "members": [self.turn.freezer.thaw(item[_TIME_BYTES:]) for item in items]
+        }
 
     def describe(self, stored: Sequence) -> dict[str, Any]:
         return {
             "next": stored.next,
             "waiting": stored.waiting,
-            "lowest_waiting": self._lowest_waiting(stored) if stored.waiting else None,
+            "gap": [stored.next, self._lowest_waiting(stored) - 1] if stored.waiting else None,
             "expires_ms": stored.last_ms + self._order.remember_ms,
         }
+
+    def _skip(self, sequence: Sequence, resumes: int) -> None:
+        turn = self.turn
+        self._report(sequence, resumes, "skipped")
+        sequence.skipped = (*sequence.skipped[1 - _MAX_SKIPS :], (sequence.next, resumes))
+        sequence.next, sequence.last_ms = resumes, max(sequence.last_ms, turn.time_ms)
+        sequence.gap_due_ms = NEVER
+        self._drain(sequence)
+        turn.row[self.cell] = sequence
+        self._announce()
 
     def _announce(self) -> None:
         if not self.has_gap():
@@ -173,9 +200,7 @@ class Resequencer(StatefulStep):
             self._report(sequence, self._lowest_waiting(sequence), "abandoned")
             error = RecordError(f"number {sequence.next} never came")
             for number in self._numbers(sequence, sequence.waiting):
-                item = self._pop(sequence, number)
-                document = self.turn.freezer.as_json(item[_TIME_BYTES:])
-                dead_letters.report_failure(self.turn, error, self.name, document)
+                self.report_stored(error, self._pop(sequence, number)[_TIME_BYTES:])
         self.turn.row[self.cell] = None
 
     def _report(

@@ -35,6 +35,27 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
     frozen: bytes
     origin: tuple[str, int, int, int | None] | None
     sender: int
+    headers: Headers = ()
+    """Its trace context."""
+
+
+class Redrive(msgspec.Struct, array_like=True, tag=2, gc=False):
+    """A dead letter to take in again. The key names the letter, and its owner takes it once."""
+
+    key: str
+    item: Forwarded | Rekeyed
+
+
+class Release(msgspec.Struct, array_like=True, tag=3, gc=False):
+    """An operator's word to stop waiting."""
+
+    key: str
+    step: str
+    answer: bool
+    skip: int | None
+
+
+Item = Forwarded | Rekeyed | Redrive | Release
 
 
 class Parcel(NamedTuple):
@@ -43,12 +64,12 @@ class Parcel(NamedTuple):
     value: bytes
 
 
-unpack = msgspec.msgpack.Decoder(list[Forwarded | Rekeyed]).decode
+unpack = msgspec.msgpack.Decoder(list[Item]).decode
 decode_item = msgspec.msgpack.Decoder(Forwarded | Rekeyed).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def encode_item(item: Forwarded | Rekeyed, room_bytes: int) -> bytes:
+def encode_item(item: Item, room_bytes: int) -> bytes:
     data = _encode(item)
     if len(data) > room_bytes:
         raise RecordError(
@@ -64,7 +85,7 @@ class Outbox:
         self._items: defaultdict[int, list[tuple[int, bytes]]] = defaultdict(list)
         self.size_bytes = 0
 
-    def add(self, partition: int, time_ms: int, item: Forwarded | Rekeyed) -> None:
+    def add(self, partition: int, time_ms: int, item: Item) -> None:
         data = encode_item(item, self.room_bytes)
         self._items[partition].append((time_ms, data))
         self.size_bytes += len(data)

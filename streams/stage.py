@@ -48,7 +48,7 @@ class Stage:
 
     def schedule(self) -> None:
         """Set timers for the changed rows. One that is too early is left to fire in vain."""
-        cell, timers, due = self._cell, self._timers.pending, self._due
+        cell, timers, due = self._cell, self._timers.pending, self.due
         for key, row in self._state.rows.dirty.items():
             due_ms = due(row)
             if due_ms == NEVER:
@@ -57,7 +57,7 @@ class Stage:
                 row[cell] = due_ms
                 timers.append((due_ms, key))
 
-    def _due(self, row: Row) -> int:
+    def due(self, row: Row) -> int:
         earliest_ms = NEVER
         for step in self._steps:
             stored = row[step.cell]
@@ -69,7 +69,7 @@ class Stage:
         """Wake a row's cells in the order of their times, as one may feed the next."""
         turn, row = self._turn, self._state.rows.get(key)
         turn.key, turn.row = key, row
-        while (due_ms := self._due(row)) <= clock_ms:
+        while (due_ms := self.due(row)) <= clock_ms:
             turn.time_ms = due_ms
             filled = (step for step in self._steps if row[step.cell] is not None)
             next(step for step in filled if step.due(row[step.cell]) == due_ms).wake()

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from ingather.streams import dead_letters
+from ingather.streams.route import Release
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.expiring import sweep
 from ingather.tables.layout import NEVER
@@ -25,6 +26,8 @@ class StatefulStep(Step, ABC):
     def __init__(self, name: str, turn: Turn, cell: int) -> None:
         super().__init__(name, turn)
         self.cell = cell
+        self.reentry: Inlet | None = None
+        """Where a stored value that failed can be taken in again."""
         self.chore_ms = NEVER
         """When the step has work that no single row's timer stands for."""
 
@@ -35,6 +38,14 @@ class StatefulStep(Step, ABC):
     @abstractmethod
     def describe(self, stored: Any) -> Any:
         """The cell of the key that has the turn, as its table shows it."""
+
+    def tell(self, stored: Any, limit: int) -> Any:
+        """As `describe`, with up to `limit` of the values that it stores."""
+        return self.describe(stored)
+
+    def release(self, order: Release) -> bool:
+        """Stop waiting, and return whether there was anything to wait for."""
+        return False
 
     def wake(self) -> None:
         """The cell's time has come."""
@@ -51,9 +62,15 @@ class StatefulStep(Step, ABC):
         turn.record, turn.time_ms = None, time_ms
         error = turn.attempt_stored(inlet, frozen)
         if error is not None:
-            dead_letters.report_failure(turn, error, self.name, turn.freezer.as_json(frozen))
+            self.report_stored(error, frozen)
         turn.record, turn.time_ms = outer
         return error is None
+
+    def report_stored(self, error: Exception, frozen: bytes) -> None:
+        resume = (self.name, frozen) if self.reentry else None
+        dead_letters.report_failure(
+            self.turn, error, self.name, self.turn.freezer.as_json(frozen), resume
+        )
 
     def chore(self, limit: int) -> list[str]:
         """Do a part of that work, and return the keys to wake for it."""

@@ -9,7 +9,7 @@ from ingather.streams.checks import check_duration, check_function, check_whole
 from ingather.streams.command import Command
 from ingather.streams.dedup import Dedup
 from ingather.streams.errors import FlowError
-from ingather.streams.gate import slack_of
+from ingather.streams.gate import Timing
 from ingather.streams.gathering import MAX_MEMBERS, Gathered, Gathering, OpenedGathering
 from ingather.streams.graph import Graph, Named, Node, Reader
 from ingather.streams.keys import Key, as_text
@@ -105,14 +105,14 @@ class Stream(Generic[T_co]):
         replies.readers.append(lambda wiring: wiring.step(step.name).take_reply)
         step.inputs.append(replies)
         graph.provided.add(command.replies.name)
-        graph.outputs[command.topic.name] = command.topic
+        graph.write(answers, command.topic)
         return Answers(graph, answers, self._at(unanswered))
 
     def dedup(self, name: str, *, id: Callable[[T_co], Key], remember: timedelta) -> "Stream[T_co]":
         """Drop a value whose id came under the same routing key within `remember`."""
         check_function(id, "id=", "value")
         window_ms = check_duration(remember, "remember")
-        step, fresh = self._then(Named(name, "dedup", bytes, slack_ms=slack_of(window_ms)))
+        step, fresh = self._then(Named(name, "dedup", bytes, timing=Timing(window_ms)))
         step.build = lambda wiring: Dedup(
             name, wiring.turn, wiring.cells[name], step.stage, id, window_ms, wiring.inlet(fresh)
         )
@@ -156,8 +156,8 @@ class Stream(Generic[T_co]):
         )
         if remember <= gap_timeout:
             raise FlowError("remember= must be longer than gap_timeout=, or no gap is reported.")
-        slack_ms = 0 if order.skips else slack_of(order.gap_timeout_ms)
-        step, ordered = self._then(Named(name, "resequence", Sequence, slack_ms=slack_ms))
+        timing = Timing(order.gap_timeout_ms, order.skips)
+        step, ordered = self._then(Named(name, "resequence", Sequence, timing=timing))
         gaps = Node(f"{name}.gaps", step)
         step.build = lambda wiring: Resequencer(
             name, wiring.turn, wiring.cells[name], order, wiring.inlet(ordered), wiring.outlet(gaps)
@@ -221,7 +221,7 @@ class Stream(Generic[T_co]):
         if not isinstance(topic, Topic):
             raise FlowError(f"to() needs one Topic(name, Model, key=...), and got {topic!r}.")
         self._read(lambda wiring: Write(wiring.turn, topic).take)
-        self._graph.outputs[topic.name] = topic
+        self._graph.write(self._node, topic)
 
     def drop(self) -> None:
         """Count the values and let them go."""

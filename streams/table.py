@@ -9,7 +9,7 @@ from ingather.streams.codec import JsonCodec
 from ingather.streams.command import Command
 from ingather.streams.desk import Desk, Parked, Service
 from ingather.streams.errors import FlowError
-from ingather.streams.gate import slack_of
+from ingather.streams.gate import Timing
 from ingather.streams.graph import Graph, Named, Node
 from ingather.streams.projection import Delete, Handler, Projection, Schema
 from ingather.streams.stream import Resequenced, Stream
@@ -53,7 +53,7 @@ class Table(Generic[S, E]):
                 "defaults, or pass initial=lambda: ..."
             ) from error
         self._step = graph.add(Named(name, "table", bytes))
-        self._step.slack_ms = slack_of(remember_ms) if remember_ms else NEVER
+        self._step.timing = Timing(remember_ms or NEVER)
         self._step.unfinished = (
             f"The table {name!r} has no handler. Add one with @table.on(stream)."
         )
@@ -138,7 +138,7 @@ class Table(Generic[S, E]):
             self._step.inputs.append(Node(step.name, step))
             self._step.unfinished = None
             graph.provided.add(command.topic.name)
-            graph.outputs[command.replies.name] = command.replies
+            graph.write(Node(step.name, step), command.replies)
             return handler
 
         return register

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ingather.streams.checks import check_function, check_name
-from ingather.streams.codec import Headers, JsonCodec
+from ingather.streams.codec import Codec, Headers, JsonCodec, OtherCodec
 from ingather.streams.errors import FlowError
 from ingather.streams.keys import Key, Partitioner, as_text
 
@@ -47,6 +47,7 @@ class Topic(Topics[T]):
         *,
         key: Callable[[T], Key],
         partitioner: Partitioner = "murmur2",
+        codec: Codec | None = None,
     ) -> None:
         super().__init__(self)
         self.name = check_name(name, "topic")
@@ -54,7 +55,7 @@ class Topic(Topics[T]):
         if partitioner not in ("murmur2", "crc32"):
             raise FlowError(f'partitioner= is {partitioner!r}. Give "murmur2" or "crc32".')
         self.key, self.partitioner = key, partitioner
-        self.codec = JsonCodec(model)
+        self.codec = JsonCodec(model) if codec is None else OtherCodec(model, codec, name)
 
     def __repr__(self) -> str:
         return f"Topic({self.name!r})"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ingather.streams.backlog import Backlog, Record
+from ingather.streams.codec import Headers
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import Freezer
 from ingather.streams.keys import Partitioner, partition_of
@@ -20,6 +21,7 @@ Inlet = Callable[[Any, bytes | None], None]
 DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
 _FRAMING_BYTES = 100  # a batch's header of 61 bytes, and one record's lengths and offsets
 _HEADER_FRAMING_BYTES = 10
+_TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,12 @@ class Turn:
         assert log
         return log.topic, log.partition, record.offset, record.timestamp
 
+    @property
+    def trace(self) -> Headers:
+        """The W3C trace context of the record that has the turn."""
+        headers = self.record.headers if self.record else ()
+        return [header for header in headers if header[0] in _TRACE_HEADERS] if headers else ()
+
     def attempt(self, inlet: Inlet, value: object, frozen: bytes | None) -> Exception | None:
         """Run a value through the steps. If that raises, undo all of it and return the error."""
         row, state = self.row, self.state
@@ -89,6 +97,11 @@ class Turn:
         return self.attempt(lambda *_: inlet(self.freezer.thaw(frozen), frozen), None, None)
 
     def send(self, output: Output) -> None:
+        if output.topic != self.placement.dead_letters and (trace := self.trace):
+            own = {name for name, _ in output.headers}
+            output = output._replace(
+                headers=[*output.headers, *(h for h in trace if h[0] not in own)]
+            )
         size_bytes = len(output.key) + len(output.value)
         for name, value in output.headers:
             size_bytes += len(name.encode()) + len(value or b"") + _HEADER_FRAMING_BYTES

@@ -26,7 +26,9 @@ SIDE = b"S"
 TIMER = b"T"
 WAITING = b"W"
 
-TIMERS, RETIRED = "timers", "retired"
+HANDLED = "handled:"
+
+TIMERS, CONTROL, RETIRED = "timers", "control", "retired"
 """Kinds of cell that belong to no step."""
 
 _NO_KEY = b"\xff\xff"
@@ -88,6 +90,9 @@ class Checkpoint(msgspec.Struct):
     lanes: dict[int, dict[str, int]] = {}
     """For each stage, the latest time given to a waiting record from each source."""
     counts: dict[str, int] = {}
+    """What steps have set aside."""
+    traffic: dict[str, int] = {}
+    """Records by `in:<topic>` and `out:<topic>`, and under HANDLED those that had a turn here."""
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

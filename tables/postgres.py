@@ -7,11 +7,14 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from ingather.tables.sql import PURGE_ROWS, check_table
+from ingather.tables.errors import Halt
+from ingather.tables.sql import PURGE_ROWS, check_table, lock_wait_ms
 
 Connection = psycopg.AsyncConnection[Any]
 
-_LIMIT_EXCEEDED, _QUERY_CANCELED = "54", "57014"
+# A lost connection, a deadlock, no room, a shutdown, a lock.
+_PASSING = ("08", "40", "53", "57P", "55P03")
+_REFUSALS = ("does not exist", "authentication failed", "no password supplied", "pg_hba.conf")
 
 
 class Postgres:
@@ -20,14 +23,26 @@ class Postgres:
         self._db: Connection | None = None
 
     @contextlib.asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
+    async def transaction(self, timeout_s: float | None = None) -> AsyncIterator[Connection]:
         if self._db is None or self._db.closed:
             self._db = await self._connect()
-        async with self._db.transaction():
-            yield self._db
+        db, has_ended = self._db, False
+        async with db.transaction():
+            await db.execute(f"SET LOCAL lock_timeout = {lock_wait_ms(timeout_s)}")
+            try:
+                yield db
+            finally:
+                if db.info.transaction_status == TransactionStatus.IDLE:
+                    raise Halt(
+                        "An inbox handler ended its transaction with COMMIT or ROLLBACK, which "
+                        "parts its writes from their ids. Remove that, and check the last batch."
+                    )
             # PostgreSQL answers COMMIT in a failed transaction with a silent rollback.
-            if self._db.info.transaction_status != TransactionStatus.INTRANS:
-                raise RuntimeError("the handler ended the transaction, or swallowed an SQL error")
+            if db.info.transaction_status != TransactionStatus.INTRANS:
+                raise RuntimeError("the handler swallowed an SQL error")
+            has_ended = True
+        if not has_ended:  # psycopg swallows its Rollback
+            raise RuntimeError("the handler rolled back")
 
     async def claim(
         self, db: Connection, consumer: str, ids: Sequence[str], remember_s: float
@@ -52,14 +67,19 @@ class Postgres:
     def is_passing(self, error: Exception) -> bool:
         if not isinstance(error, psycopg.OperationalError):
             return False
-        return not (error.sqlstate or "").startswith((_LIMIT_EXCEEDED, _QUERY_CANCELED))
+        return error.sqlstate is None or error.sqlstate.startswith(_PASSING)
 
     async def close(self) -> None:
         if self._db is not None:
             await self._db.close()
 
     async def _connect(self) -> Connection:
-        db: Connection = await psycopg.AsyncConnection.connect(self._url, autocommit=True)
+        try:
+            db: Connection = await psycopg.AsyncConnection.connect(self._url, autocommit=True)
+        except psycopg.OperationalError as error:
+            if any(refusal in str(error) for refusal in _REFUSALS):  # these come with no SQLSTATE
+                raise Halt(f"PostgreSQL refused the inbox: {error}") from None
+            raise
         table = self._table
         try:
             async with db.transaction():

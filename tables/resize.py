@@ -8,6 +8,7 @@ import msgspec
 from ingather.tables.entries import Entries
 from ingather.tables.layout import (
     CHECKPOINT,
+    HANDLED,
     RETIRED,
     ROW,
     SIDE,
@@ -32,12 +33,14 @@ def redistribute(
     """
     checkpoints = [Checkpoint.decode(store.get(CHECKPOINT)) for store in old]
     counts = sum((Counter(checkpoint.counts) for checkpoint in checkpoints), Counter[str]())
+    traffic = sum((Counter(checkpoint.traffic) for checkpoint in checkpoints), Counter[str]())
     stages = max(len(checkpoint.clocks_ms) for checkpoint in checkpoints)
     merged = msgspec.structs.replace(
         checkpoints[0],
         cells=list({cell: None for c in checkpoints for cell in c.cells if cell[1] != RETIRED}),
         clocks_ms=[min(c.clocks_ms[-1] for c in checkpoints)] * stages,
         counts=dict(counts),
+        traffic={name: count for name, count in traffic.items() if name != HANDLED},
         positions=[],
         lanes={},
         resizing=False,

@@ -13,8 +13,11 @@ PURGE_ROWS = 10_000
 class Database(Protocol[DB]):
     """Times are the database's own, so that workers' clocks do not matter."""
 
-    def transaction(self) -> AbstractAsyncContextManager[DB]:
-        """Connects and creates the table if need be. Raises unless it has committed."""
+    def transaction(self, timeout_s: float | None = None) -> AbstractAsyncContextManager[DB]:
+        """Connects and creates the table if need be. Raises unless it has committed.
+
+        A wait for a lock ends well within `timeout_s`, with an error that is passing.
+        """
 
     async def claim(self, db: DB, consumer: str, ids: Sequence[str], remember_s: float) -> set[str]:
         """Insert the ids, and return those that were absent or expired."""
@@ -26,6 +29,11 @@ class Database(Protocol[DB]):
         """Whether the database is to blame, and not the events."""
 
     async def close(self) -> None: ...
+
+
+def lock_wait_ms(timeout_s: float | None) -> int:
+    """0 for no limit."""
+    return 0 if timeout_s is None else max(1, round(min(timeout_s / 4, 1) * 1000))
 
 
 def check_table(name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import aiosqlite
 
-from ingather.tables.sql import PURGE_ROWS, check_table
+from ingather.tables.sql import PURGE_ROWS, check_table, lock_wait_ms
 
 _NOW = "((julianday('now') - 2440587.5) * 86400)"
 _PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
@@ -20,9 +20,12 @@ class Sqlite:
         self._db: aiosqlite.Connection | None = None
 
     @contextlib.asynccontextmanager
-    async def transaction(self) -> AsyncIterator[aiosqlite.Connection]:
+    async def transaction(
+        self, timeout_s: float | None = None
+    ) -> AsyncIterator[aiosqlite.Connection]:
         db = self._db = self._db or await self._connect()
         try:
+            await db.execute(f"PRAGMA busy_timeout = {lock_wait_ms(timeout_s) or 60_000}")
             await db.execute("BEGIN IMMEDIATE")
             # A handler's commit() or executescript() would part its writes from their ids.
             await db.set_authorizer(_forbid_ending)

@@ -33,6 +33,9 @@ class State:
         counts = self.checkpoint.counts
         self._assign(counts, name, counts.get(name, 0) + 1)
 
+    def add_traffic(self, name: str, records: int) -> None:
+        self.checkpoint.traffic[name] = self.checkpoint.traffic.get(name, 0) + records
+
     def undo_to(self, mark: int) -> None:
         while len(self.undo) > mark:
             self.undo.pop()()

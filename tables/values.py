@@ -90,14 +90,20 @@ def _model(cls: type[BaseModel], state: dict[str, Any]) -> BaseModel:
     return model
 
 
+def _struct(cls: type[msgspec.Struct], fields: dict[str, Any]) -> msgspec.Struct:
+    return cls(**fields)
+
+
 # These names are part of the stored format.
-_HELPERS = {"_class": _class, "_model": _model}
+_HELPERS = {"_class": _class, "_model": _model, "_struct": _struct}
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, BaseModel):
             return _model, (type(obj), obj.__getstate__())
+        if isinstance(obj, msgspec.Struct):
+            return _struct, (type(obj), msgspec.structs.asdict(obj))
         if isinstance(obj, ZoneInfo):
             return ZoneInfo, (obj.key,)
         if isinstance(obj, type) and _is_data(obj):

@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import uuid
 from pathlib import Path
@@ -11,17 +12,26 @@ from tests.postgres import Postgres, find_programs
 DATA = Path(os.environ.get("INGATHER_DATA") or Path(__file__).parents[2] / "shared" / "data")
 
 
+def public_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"{name} is not in {DATA}")
+    return DATA / name
+
+
 @pytest.fixture
 def public_data():
     """Reads a public data set, which is not part of the project."""
 
     def read(name):
-        if not (DATA / name).exists():
-            pytest.skip(f"{name} is not in {DATA}")
-        with (DATA / name).open(newline="") as file:
+        with public_file(name).open(newline="") as file:
             return list(csv.DictReader(file))
 
     return read
+
+
+@pytest.fixture
+def public_lines():
+    return lambda name: [json.loads(line) for line in public_file(name).read_text().splitlines()]
 
 
 @pytest.fixture(scope="session")

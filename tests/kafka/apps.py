@@ -3,13 +3,15 @@
 import json
 import os
 import signal
+import ssl
 import time
 from datetime import timedelta
 
 import faust
 from pydantic import BaseModel
 
-from ingather import Flow, Topic
+from ingather import Flow, Topic, sink
+from ingather.avro import Avro
 from ingather.faust import attach
 
 HOUR = timedelta(hours=1)
@@ -119,6 +121,33 @@ def everything(flow):
     report(numbers.gather("all", remember=HOUR).until(count=300, give_up_after=HOUR).collect())
 
 
+def fussy(flow):
+    def refusing(*, later):
+        def check(event):
+            is_refused = event.padding.startswith(os.environ["REFUSE"])
+            assert not (is_refused and ("later" in event.padding) == later)
+            return event.model_copy(update={"padding": event.padding[:9]})
+
+        return check
+
+    events = resequence(flow.read(topic("in"))).map(refusing(later=False))
+    events.key_by("hop", lambda event: event.key).map(refusing(later=True)).to(topic("out"))
+
+
+def avro(flow):
+    events = Topic(
+        f"{APP}-in", Event, key=lambda event: event.key, codec=Avro(os.environ["REGISTRY"])
+    )
+    flow.read(events).to(topic("out"))
+
+
+def credentials():
+    if password := os.environ.get("PASSWORD"):
+        context = ssl.create_default_context(cafile=os.environ["CERTIFICATE"])
+        return faust.SASLCredentials(username="worker", password=password, ssl_context=context)
+    return None
+
+
 def collect(flow):
     members = flow.read(topic("in")).gather("all", remember=HOUR).until(timeout=TIMEOUT).collect()
     members.values.map(lambda all: {"members": all}).to(topic("out", dict, lambda _: "all"))
@@ -132,10 +161,23 @@ def copy(flow):
     flow.read(topic("in")).map(dawdle).to(topic("out"))
 
 
-app = faust.App(APP, broker_session_timeout=6, **json.loads(os.environ.get("SETTINGS", "{}")))
+app = faust.App(
+    APP,
+    broker_session_timeout=6,
+    broker_credentials=credentials(),
+    **json.loads(os.environ.get("SETTINGS", "{}")),
+)
 flow = Flow("flow", partitions=int(os.environ.get("PARTITIONS", 0)) or None)
 globals()[os.environ["FLOW"]](flow)
 runtime = attach(app, flow)
+
+if os.environ.get("WITH_SINK"):
+
+    @sink("sink", topic("copy"))
+    async def note(event):
+        print("the sink got", event.n, flush=True)
+
+    attach(app, sinks=[note])
 
 if os.environ.get("DIE_BEFORE_COMMIT"):
     from aiokafka import AIOKafkaProducer

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -57,6 +58,16 @@ def shop(app, events):
         return web.json((await runtime.call(command, Event(key="web"))).model_dump())
 
 
+def slow_caller(app, events):
+    """Its backlog takes three times as long as a call may."""
+    flow, command = Flow("flow"), order_command(app.conf.id)
+    flow.table("stock", Stock).handles(command, remember=HOUR)(lambda stock, _: (stock, stock))
+    slowly = flow.read(events).map(lambda event: time.sleep(0.006) or event)
+    answers = slowly.call(command, id=lambda event: event.n, timeout=timedelta(seconds=8))
+    answers.map(lambda answer: answer.asked).to(Topic(f"{app.conf.id}-out", Event, key=events.key))
+    attach(app, flow)
+
+
 def deliver(app, events):
     retry = Retry(
         attempts=int(os.environ.get("ATTEMPTS", 1000)), timeout=timedelta(seconds=2), **QUICK
@@ -67,6 +78,8 @@ def deliver(app, events):
         folder = Path(os.environ["FOLDER"])
         if event.does == "fail" and not (folder / "mended").exists():
             raise ConnectionError("down")
+        if event.does == "cancel":
+            raise asyncio.CancelledError
         await asyncio.sleep(3600 if event.does == "hang" else 0.002)
         with (folder / "delivered").open("a") as file:
             file.write(json.dumps([event.key, event.n, delivery.idempotency_key]) + "\n")

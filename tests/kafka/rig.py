@@ -34,7 +34,7 @@ def eventually(condition, what, patience_s=PATIENCE_S):
 
 class Worker:
     def __init__(self, rig, name, module, env, wrapper):
-        self.folder, self.port = rig.folder / name, free_port()
+        self.folder, self.port, self._module = rig.folder / name, free_port(), module
         self._log = rig.folder / f"{name}-{len(rig.workers)}.log"
         self._faust = [
             *wrapper,
@@ -78,15 +78,35 @@ class Worker:
         assert self.process.wait(PATIENCE_S) > 0
         return self.log
 
-    def get(self, table, key, host="127.0.0.1"):
-        """The status and, if it is 200, the value from Faust's table route."""
+    def http(self, path, headers=(), method="GET"):
+        """The status and the body, parsed if it is JSON."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
         with contextlib.closing(connection):
-            connection.request(
-                "GET", f"/table/{table}/{quote(key, safe='')}/", headers={"Host": host}
-            )
+            connection.request(method, path, headers=dict(headers))
             response = connection.getresponse()
-            return response.status, json.load(response) if response.status == 200 else None
+            body = response.read().decode()
+        return response.status, json.loads(body) if "json" in response.getheader(
+            "Content-Type"
+        ) else body
+
+    def get(self, table, key, host="127.0.0.1"):
+        """The status and, if it is 200, the value from Faust's table route."""
+        status, body = self.http(f"/table/{table}/{quote(key, safe='')}/", {"Host": host})
+        return status, body if status == 200 else None
+
+    def cli(self, *arguments, status=0):
+        command = [
+            sys.executable,
+            "-c",
+            "from ingather.cli import main; main()",
+            *map(str, arguments),
+        ]
+        env = self.env | {"INGATHER_APP": self._module}
+        done = subprocess.run(
+            command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_S
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
 
     def command(self, *arguments, status=0):
         done = subprocess.run(

@@ -163,3 +163,11 @@ def test_the_shop_through_its_front_end(own_rig):
             assert worker.get("stock", "nut")[1] == {"left": 1}
         finally:
             web.terminate()
+
+
+def test_a_flows_own_calls_do_not_wait_behind_its_backlog(rig):
+    rig.create("in")
+    rig.send("in", [{"key": f"k{n}", "n": n} for n in range(4000)])
+    rig.worker("slow_caller", module="tests.kafka.effects")
+    rig.expect("out", 4000)
+    assert rig.records("flow-dead-letters") == []

@@ -57,8 +57,8 @@ def test_a_worker_that_may_not_create_topics_lists_them(rig):
         f"--topic {rig.name('flow-changelog-4')} --partitions 4 --config cleanup.policy=compact"
         in log
     )
-    rig.create("out", "flow-assignment", "flow-dead-letters", "__assignor-__leader")
-    rig.create("flow-changelog-4", config={"cleanup.policy": "compact"})
+    assert "missing" in worker.cli("topics").stdout
+    assert "missing" not in worker.cli("topics", "--create").stdout
     worker.start()
     rig.send("in", events(5, keys=5))
     rig.expect("out", 5)

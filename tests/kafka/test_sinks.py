@@ -45,14 +45,20 @@ def test_a_failing_event_holds_its_own_key_and_the_position_but_no_other_key(rig
 
 def test_what_keeps_failing_hangs_or_does_not_decode_becomes_a_dead_letter(rig):
     rig.create("in", partitions=1)
-    bad = [{"key": "A", "does": "fail"}, {"key": "A", "does": "hang"}, b"{", None]
+    bad = [
+        {"key": "A", "does": "fail"},
+        {"key": "A", "does": "hang"},
+        b"{",
+        None,
+        {"key": "A", "does": "cancel"},
+    ]
     rig.send("in", [*bad, {"key": "A", "n": 9}])
     start(rig, "deliver", attempts=2)
     letters = {
-        letter["origin"]["offset"]: letter["error"] for letter in rig.expect("sink-dead-letters", 4)
+        letter["origin"]["offset"]: letter["error"] for letter in rig.expect("sink-dead-letters", 5)
     }
     for offset, cause in enumerate(
-        ["ConnectionError: down", "TimeoutError", "Invalid JSON", "no value"]
+        ["ConnectionError: down", "TimeoutError", "Invalid JSON", "no value", "cancelled"]
     ):
         assert cause in letters[offset]
     assert [n for _, n, _ in delivered(rig, 1)] == [9]

@@ -207,7 +207,12 @@ def test_a_call_that_nobody_answers_ends_as_unknown_and_a_later_reply_is_reporte
     sim.send(REPLIES, Reply(who="x"), Reply(who="x"))
     assert len(sim.take(TAKE.topic)) == 1
     sim.advance(SECOND)
-    reply = {"id": "x", "status": "accepted", "body": {"left": 1}, "reply_to": "0:test/call-take/k"}
+    reply = {
+        "id": "x",
+        "status": "accepted",
+        "body": {"left": 1},
+        "reply_to": "0:test/call-take@1/k",
+    }
     sim.send_raw(TAKE.replies, json.dumps(reply).encode())
     assert [(letter.reason, letter.error[:7]) for letter in sim.dead_letters()] == [
         ("unanswered", "unknown"),
@@ -250,3 +255,41 @@ def test_answers_must_be_told_apart_and_a_command_has_one_handler():
     flow, _ = shop()
     with pytest.raises(FlowError, match="two handlers"):
         flow.table("other", Stock).handles(TAKE, remember=HOUR)(take)
+
+
+def test_a_request_is_not_called_expired_while_another_with_its_id_still_waits():
+    sim = Simulation(shop(waits=True)[0])
+    sim.send(REPLIES, Reply(n=2))
+    for expires in (SECOND, 600 * SECOND, 2 * SECOND):
+        with pytest.raises(OutcomeUnknown):
+            sim.call(TAKE, Reply(n=1), id="x", expires=expires)
+    sim.advance(5 * SECOND)
+    with pytest.raises(OutcomeUnknown):
+        sim.outcome(TAKE, "x", key="k")
+    sim.send(REPLIES, Reply(n=1))
+    assert sim.outcome(TAKE, "x", key="k") == Taken(left=209)
+
+
+def test_a_second_call_under_one_id_with_another_request_is_an_error():
+    flow = Flow("test")
+    flow.read(REPLIES).call(TAKE, id=lambda reply: "same", timeout=SECOND).drop()
+    sim = Simulation(flow)
+    sim.send(REPLIES, Reply(n=1), Reply(n=2))
+    assert ["another request" in letter.error for letter in sim.dead_letters()] == [True]
+
+
+def test_a_call_made_again_is_not_ended_by_the_first_ones_expiry():
+    flow = Flow("test")
+    answers = flow.read(REPLIES).call(TAKE, id=lambda reply: "x", timeout=SECOND)
+    answers.map(lambda answer: Reply(n=answer.reply.left)).to(OUT)
+    sim = Simulation(flow)
+    for pause in (SECOND, 0 * SECOND):
+        sim.send(REPLIES, Reply())
+        sim.advance(pause)
+    addresses = [
+        dict(r.headers)["ingather-reply-to"].decode() for r in sim._untaken["take-commands"]
+    ]
+    for address, status in zip(addresses, ("expired", "accepted"), strict=True):
+        reply = {"id": "x", "status": status, "body": {"left": 1}, "reply_to": address}
+        sim.send_raw(TAKE.replies, json.dumps(reply).encode())
+    assert sim.take(OUT) == [Reply(n=1)]

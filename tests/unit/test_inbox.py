@@ -11,7 +11,8 @@ import psycopg
 import pytest
 from pydantic import BaseModel
 
-from ingather import RecentIds, postgres, sqlite
+from ingather import Halt, RecentIds, Retry, Topic, postgres, sqlite
+from ingather.agents.delivery import Event
 
 HOUR = timedelta(hours=1)
 
@@ -151,3 +152,41 @@ def test_ids_inside_a_document():
         document = Document.model_validate_json(document.model_dump_json())
     assert claims == [True, False, True, False, True, True]
     assert (list(document.seen.root), Document().seen.root) == (["3"], {})
+
+
+async def test_a_handler_cannot_end_a_postgres_transaction_unnoticed(database):
+    async def rolls_back(db, fresh):
+        raise psycopg.Rollback
+
+    async def commits_and_raises(db, fresh):
+        await db.execute("COMMIT")
+        raise ValueError
+
+    async with postgres.Inbox(database, remember=HOUR) as inbox:
+        with pytest.raises(RuntimeError, match="rolled back"):
+            await inbox.handle("a", [1], rolls_back, id=str)
+        with pytest.raises(Halt, match="ended its transaction"):
+            await inbox.handle("a", [1], commits_and_raises, id=str)
+
+
+async def test_a_locked_table_is_waited_for_and_a_wrong_database_is_a_stop(database):
+    async def bury(event, error):
+        pytest.fail(repr(error))
+
+    async def deliver(url):
+        async with postgres.Inbox(url, remember=HOUR) as inbox:
+            retry = Retry(attempts=1, first_pause=HOUR / 10**5, timeout=timedelta(seconds=1))
+            inbox.consumer("c", Topic("t", int, key=str), id=str, retry=retry)(insert)
+            async with inbox.consumers[0].accepting(bury) as submit:
+                await submit([Event(1, "1", 0, None, lambda _: None)])
+
+    async with await psycopg.AsyncConnection.connect(database, autocommit=True) as db:
+        await db.execute("CREATE TABLE effects (n integer)")
+        async with db.transaction():
+            await db.execute("LOCK TABLE effects")
+            delivery = asyncio.create_task(deliver(database))
+            await asyncio.sleep(2.5)
+        await delivery
+        assert await (await db.execute("SELECT * FROM effects")).fetchall() == [(1,)]
+    with pytest.raises(Halt, match="does not exist"):
+        await deliver(f"{database}x")

@@ -17,7 +17,10 @@ def test_the_wheel_holds_every_module_and_only_under_its_own_name(tmp_path):
     build = [sys.executable, "-m", "build", "--outdir", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)
 
-    modules = {f"ingather/{path.name}" for path in (ROOT / "ingather").glob("*.py")}
+    modules = {str(path.relative_to(ROOT)) for path in (ROOT / "ingather").rglob("*.py")}
+    modules |= {
+        f"ingather/agents/static/{path.name}" for path in (ROOT / "agents/static").iterdir()
+    }
     for folder in LINKED:
         modules |= {f"ingather/{path.relative_to(ROOT)}" for path in (ROOT / folder).rglob("*.py")}
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

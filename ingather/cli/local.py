@@ -1,8 +1,6 @@
-"""The `ingather` command."""
+"""Commands that need no flow: broker and skew."""
 
-import asyncio
 import contextlib
-import logging
 import signal
 import tempfile
 from collections import Counter
@@ -11,18 +9,14 @@ from typing import TextIO
 
 import click
 
+from ingather.agents.sample import sample_keys
 from ingather.broker import KAFKA_VERSION, Broker, BrokerError
+from ingather.cli.common import Command, Project, on_kafka
 from ingather.skew import measure, place
 from ingather.streams.keys import Partitioner
 
 
-@click.group()
-@click.version_option(package_name="ingather")
-def main() -> None:
-    """Tools for ingather flows. To run a flow, use `faust -A <app> worker`."""
-
-
-@main.command()
+@click.command(cls=Command)
 @click.option("--port", type=click.IntRange(1, 65535), default=9092, show_default=True)
 @click.option(
     "--data",
@@ -48,7 +42,7 @@ def broker(port: int, data: Path | None) -> None:
             kafka.stop()
 
 
-@main.command()
+@click.command(cls=Command)
 @click.argument("keys", nargs=-1)
 @click.option(
     "--file", type=click.File(encoding="utf-8-sig"), help="Keys, one on each line. - is stdin."
@@ -107,19 +101,8 @@ def skew(
 
 
 def _sample(topic: str, broker: str, app: str | None, limit: int) -> list[Counter[bytes | None]]:
-    # Faust takes most of a second to import, so other commands do without it.
-    from faust.cli.base import find_app
-
-    from ingather.agents.errors import PASSING
-    from ingather.agents.sample import sample_keys
-    from ingather.agents.settings import connection_settings
-
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    settings = connection_settings(find_app(app)) if app else {"bootstrap_servers": broker}
-    try:
-        counts = asyncio.run(sample_keys(settings, topic, limit))
-    except PASSING as error:
-        raise click.ClickException(f"Could not read {topic}: {error}") from error
+    settings = Project(app).settings if app else {"bootstrap_servers": broker}
+    counts = on_kafka(sample_keys(settings, topic, limit))
     if not counts:
         raise click.ClickException(f"There is no topic named {topic}.")
     return counts

@@ -1,0 +1,247 @@
+"""The web routes: pages and their JSON under /ingather/, /metrics and /health. All only read."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from typing import Any
+
+import aiohttp
+import faust
+from aiohttp import web
+
+from ingather.agents import access, views
+from ingather.agents.assignor import Assignor
+from ingather.agents.errors import PASSING
+from ingather.agents.metrics import exposition
+from ingather.agents.runtime import NotHeld, Runtime
+from ingather.agents.sample import latest_records
+from ingather.agents.table import StepTable
+from ingather.agents.views import Data
+from ingather.streams.freezer import to_lenient_json
+from ingather.streams.outcomes import DeadLetter
+from ingather.tables.errors import Halt
+
+_API = "/ingather/api"
+_ASSETS = {
+    "": ("index.html", "text/html"),
+    "app.js": ("app.js", "text/javascript"),
+    "style.css": ("style.css", "text/css"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+_MAX_LIMIT, _PEER_TIMEOUT_S, _SHOWN_BYTES = 500, 5, 4096
+
+View = Callable[[Runtime, web.Request], Awaitable[Any]]
+
+
+class Pages:
+    def __init__(self, app: faust.App, assignor: Assignor) -> None:
+        self._app, self._assignor = app, assignor
+
+    def mount(self, site: web.Application) -> None:
+        site.middlewares.append(access.guard(self._is_private))
+        taken = {resource.canonical.rstrip("/") for resource in site.router.resources()}
+        for name, handler in {"metrics": self._metrics, "health": self._health}.items():
+            for path in {f"/{name}", f"/ingather/{name}"} - taken:
+                site.router.add_get(path, handler)
+        for path, (file, kind) in _ASSETS.items():
+            site.router.add_get(f"/ingather/{path}", functools.partial(_asset, file, kind))
+        site.router.add_get("/ingather", _add_slash)
+        site.router.add_get(f"{_API}/flows", self._flows)
+        routes: dict[str, View] = {
+            "status": self._status,
+            "table": self._table,
+            "deadlines": self._deadlines,
+            "key": self._key,
+            "dead-letters": self._dead_letters,
+        }
+        for name, view in routes.items():
+            site.router.add_get(
+                f"{_API}/flows/{{flow}}/{name}", functools.partial(self._serve, view)
+            )
+
+    def _is_private(self, request: web.Request) -> bool:
+        route = request.match_info
+        if "key" in route:
+            return isinstance(self._app.tables.get(route.get("name", "")), StepTable)
+        resource = route.route.resource
+        path = resource.canonical if resource else ""
+        return path.startswith("/ingather/") and path not in (
+            "/ingather/metrics",
+            "/ingather/health",
+        )
+
+    @property
+    def _runtimes(self) -> dict[str, Runtime]:
+        return {runtime.flow.name: runtime for runtime in self._assignor.runtimes.values()}
+
+    async def _flows(self, _: web.Request) -> web.Response:
+        return _json(list(self._runtimes))
+
+    async def _serve(self, view: View, request: web.Request) -> web.Response:
+        runtime = self._runtimes.get(request.match_info["flow"])
+        if runtime is None:
+            raise _refusal(web.HTTPNotFound, "there is no such flow")
+        try:
+            runtime.owner("")  # raises until the flow has started
+            return _json(await view(runtime, request))
+        except NotHeld as error:
+            raise _refusal(web.HTTPServiceUnavailable, f"not ready: {error.detail}") from None
+        except (Halt, *PASSING) as error:
+            raise _refusal(web.HTTPServiceUnavailable, str(error) or repr(error)) from None
+
+    async def _status(self, runtime: Runtime, request: web.Request) -> Data:
+        own = await views.own_status(runtime)
+        if "own" in request.query:
+            return own
+        return views.whole_status(runtime, [own, *await self._ask_peers(runtime, "status", {})])
+
+    async def _table(self, runtime: Runtime, request: web.Request) -> Data:
+        query, limit = request.query, _limit(request)
+        own = await views.own_page(
+            runtime, _table(runtime, request), query.get("prefix", ""), query.get("after"), limit
+        )
+        if "own" in query:
+            return own
+        return _whole(
+            runtime, views.whole_page([own, *await self._ask_peers(runtime, "table", query)], limit)
+        )
+
+    async def _deadlines(self, runtime: Runtime, request: web.Request) -> Data:
+        query, limit = request.query, _limit(request)
+        own = await views.own_deadlines(runtime, _table(runtime, request), limit)
+        if "own" in query:
+            return own
+        return _whole(
+            runtime,
+            views.whole_deadlines(
+                [own, *await self._ask_peers(runtime, "deadlines", query)], limit
+            ),
+        )
+
+    async def _key(self, runtime: Runtime, request: web.Request) -> Data:
+        if "key" not in request.query:
+            raise _refusal(web.HTTPBadRequest, "give ?key=")
+        key = request.query["key"]
+        story = await views.own_story(runtime, key)
+        if "own" in request.query:
+            return story
+        story = story or next(filter(None, await self._ask_peers(runtime, "key", {"key": key})), {})
+        if not story:
+            raise NotHeld(f"the worker of partition {runtime.owner(key)} did not answer")
+        return views.whole_story(story, await self._status(runtime, request), runtime.slowest)
+
+    async def _dead_letters(self, runtime: Runtime, request: web.Request) -> Data:
+        site, letters = runtime.site, []
+        async with asyncio.timeout(_PEER_TIMEOUT_S):
+            latest = await latest_records(
+                site.cluster, site.fetcher, site.names.dead_letters, _limit(request)
+            )
+        for partition, record in reversed(latest):
+            try:
+                letter = DeadLetter.model_validate_json(record.value or b"")
+            except ValueError:
+                continue  # someone else wrote it
+            shown = letter.model_dump(include={"step", "reason", "error", "routing_key", "origin"})
+            value = letter.value and letter.value[:_SHOWN_BYTES].decode(errors="backslashreplace")
+            letters.append(
+                {
+                    "id": f"{partition}:{record.offset}",
+                    "time_ms": record.timestamp,
+                    **shown,
+                    "value": value,
+                }
+            )
+        return {"items": letters}
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        reports = {name: runtime.reports() for name, runtime in self._runtimes.items()}
+        return web.Response(
+            body=exposition(reports),
+            headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
+        )
+
+    async def _health(self, _: web.Request) -> web.Response:
+        stalled = [
+            {"flow": name, "partition": number, "problem": report["problem"]}
+            for name, runtime in self._runtimes.items()
+            for number, report in runtime.reports().items()
+            if report["status"] == "stalled"
+        ]
+        return _json(
+            {"status": "stalled" if stalled else "ok", "stalled": stalled}, 503 if stalled else 200
+        )
+
+    async def _ask_peers(self, runtime: Runtime, view: str, query: Any) -> list[Data]:
+        """The answers of those that give one."""
+        secret = access.token()
+
+        async def ask(peer: Any) -> Data | None:
+            url = access.reachable(self._app, peer).with_path(
+                f"{_API}/flows/{runtime.flow.name}/{view}"
+            )
+            try:
+                async with self._app.http_client.get(
+                    url.with_query({**query, "own": "1"}),
+                    headers={"Authorization": f"Bearer {secret}"} if secret else {},
+                    timeout=aiohttp.ClientTimeout(total=_PEER_TIMEOUT_S),
+                    allow_redirects=False,
+                    raise_for_status=True,
+                ) as response:
+                    answer: Data = await response.json()
+                    return answer
+            except (aiohttp.ClientError, TimeoutError):
+                return None
+
+        peers = self._assignor.owners(runtime.names.assignment) - {self._app.conf.canonical_url}
+        return [answer for answer in await asyncio.gather(*map(ask, peers)) if answer is not None]
+
+
+async def _asset(file: str, kind: str, _: web.Request) -> web.Response:
+    text = files("ingather.agents").joinpath("static", file).read_text(encoding="utf-8")
+    return web.Response(text=text, content_type=kind, headers=_HEADERS)
+
+
+async def _add_slash(_: web.Request) -> web.Response:
+    raise web.HTTPFound("ingather/")
+
+
+def _json(data: object, status: int = 200) -> web.Response:
+    return web.Response(
+        body=to_lenient_json(data), status=status, content_type="application/json", headers=_HEADERS
+    )
+
+
+def _refusal(kind: Callable[..., web.HTTPException], error: str) -> web.HTTPException:
+    return kind(
+        text=json.dumps({"error": error}), content_type="application/json", headers=_HEADERS
+    )
+
+
+def _whole(runtime: Runtime, joined: Data) -> Data:
+    """A list that lacks a partition would pass for the truth."""
+    covers = joined.pop("covers")
+    if covers != runtime.site.partitions:
+        raise NotHeld(
+            f"{covers} of {runtime.site.partitions} partitions answered. Workers on different "
+            "machines need the same INGATHER_TOKEN"
+        )
+    return joined
+
+
+def _table(runtime: Runtime, request: web.Request) -> str:
+    if request.query.get("name") not in runtime.flow.graph.steps:
+        raise _refusal(web.HTTPNotFound, "there is no such table")
+    return request.query["name"]
+
+
+def _limit(request: web.Request) -> int:
+    text = request.query.get("limit", "50")
+    if not (text.isdecimal() and len(text) < 9 and 1 <= int(text) <= _MAX_LIMIT):
+        raise _refusal(web.HTTPBadRequest, f"limit is from 1 to {_MAX_LIMIT}")
+    return int(text)

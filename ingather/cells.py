@@ -1,0 +1,183 @@
+"""Reads a spreadsheet's cells for a model's fields. What could mean two things is an error."""
+
+import json
+import re
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Literal
+
+import dateutil.parser
+import pydantic
+
+from ingather.streams.shape import Field
+
+_DATES = {date, pydantic.PastDate, pydantic.FutureDate}
+_MOMENTS = {
+    datetime,
+    pydantic.AwareDatetime,
+    pydantic.NaiveDatetime,
+    pydantic.PastDatetime,
+    pydantic.FutureDatetime,
+}
+_NOTHING = {"na", "n/a", "#n/a", "null", "none", "nan", "-"}
+_MINUS = "\N{MINUS SIGN}"
+
+_PADDING = re.compile(r"[\s'$€£¥]")
+_EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WITH_MARK = {
+    ".": re.compile(r"[+-]?(\d*|\d{1,3}(,\d{3})+)(\.\d*)?([eE][+-]?\d+)?"),
+    ",": re.compile(r"[+-]?(\d*|\d{1,3}(\.\d{3})+)(,\d*)?([eE][+-]?\d+)?"),
+}
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?)?|\d{9,}(\.\d*)?")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What a file may not show by itself."""
+
+    encoding: str = "utf-8-sig"
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy"] | None = None
+
+
+class CellError(Exception):
+    """Its arguments are a field's name and the problem."""
+
+
+class Cells:
+    def __init__(
+        self,
+        columns: Mapping[Field, int],
+        dialect: Dialect,
+        separator: str,
+        sample: list[list[str]],
+    ) -> None:
+        self._columns = [(field, index, self._reader(field)) for field, index in columns.items()]
+
+        def sampled(*readers: object) -> Iterable[str]:
+            indexes = [index for _, index, read in self._columns if read in readers]
+            return (row[index].strip() for row in sample for index in indexes if index < len(row))
+
+        marks = {mark for text in sampled(self._number) for mark in _only_mark(_bare(text))}
+        # Where commas part the cells, the decimal mark is a point unless the file shows otherwise.
+        self._mark = dialect.decimal or _sole(marks or ({"."} if separator == "," else set()))
+        self._order = dialect.dates or _sole(
+            {o for text in sampled(self._moment, self._date) for o in _only_order(text)}
+        )
+
+    def read(self, row: list[str]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for field, index, read in self._columns:
+            if index >= len(row):
+                if field.required:
+                    raise CellError(field.name, "the row ends before this column")
+                continue
+            text = row[index].strip()
+            if not text or (read is not str and text.casefold() in _NOTHING):
+                if not field.required and not text:
+                    continue
+                if type(None) in typing.get_args(field.annotation):
+                    values[field.name] = None
+                    continue
+                if not text:
+                    raise CellError(field.name, "the cell is empty")
+            try:
+                values[field.name] = read(text)
+            except (ValueError, OverflowError) as error:
+                raise CellError(field.name, f"{text!r:.60}: {error}") from None
+        return values
+
+    def _reader(self, field: Field) -> Callable[[str], Any]:
+        kind = field.annotation
+        if typing.get_origin(kind) in (typing.Union, types.UnionType):
+            kind = next(option for option in typing.get_args(kind) if option is not type(None))
+        if typing.get_origin(kind) is typing.Annotated:
+            kind = typing.get_args(kind)[0]
+        if kind in (int, float, Decimal):
+            return self._number
+        if kind in _MOMENTS or kind in _DATES:
+            return self._moment if kind in _MOMENTS else self._date
+        if typing.get_origin(kind) is Literal:
+            return _choice(typing.get_args(kind))
+        if isinstance(kind, type) and issubclass(kind, Enum):
+            return _choice([member.value for member in kind])
+        is_nested = typing.get_origin(kind) or kind in (list, dict) or hasattr(kind, "model_fields")
+        return json.loads if is_nested else str.lower if kind is bool else str
+
+    def _number(self, text: str) -> str:
+        text = _bare(text)
+        if self._mark is None and _EITHER_MARK.fullmatch(text):
+            raise ValueError(
+                "is that a decimal mark? Say which it is, with --decimal . or --decimal ,"
+            )
+        mark = self._mark or "".join(_only_mark(text)) or "."
+        if not _WITH_MARK[mark].fullmatch(text):
+            raise ValueError(f"not a number with {mark!r} as its decimal mark")
+        return text.replace("," if mark == "." else ".", "").replace(",", ".")
+
+    def _moment(self, text: str) -> datetime | str:
+        if _ISO.fullmatch(text):
+            return text
+        order, found = self._order or "".join(_only_order(text)), _DAY_AND_MONTH.match(text)
+        if found and int(found[1]) != int(found[3]):
+            order = order or ("dmy" if found[2] == "." else "")
+            if not order:
+                raise ValueError(
+                    "is the day or the month first? Say, with --dates dmy or --dates mdy"
+                )
+            if _only_order(text) - {order}:
+                raise ValueError(f"other dates here are {order}")
+        # Parsing with two defaults shows whether a part of the date was left out.
+        first, second = (
+            dateutil.parser.parse(
+                text, default=default, dayfirst=bool(found) and order == "dmy", tzinfos=_zone
+            )
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        )
+        if first != second:
+            raise ValueError("not a whole date")
+        return first
+
+    def _date(self, text: str) -> date | str:
+        moment = self._moment(text)
+        return moment.date() if isinstance(moment, datetime) else moment
+
+
+def _bare(number: str) -> str:
+    number = _PADDING.sub("", number).replace(_MINUS, "-")
+    return f"-{number[1:-1]}" if number.startswith("(") and number.endswith(")") else number
+
+
+def _only_mark(number: str) -> set[str]:
+    """The decimal mark that this number must have, if it shows that."""
+    marks = {mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(number)}
+    if len(marks) == 2 and not _EITHER_MARK.fullmatch(number):
+        return set(number) & marks  # such as 0.125, where it cannot part thousands
+    return marks if len(marks) == 1 else set()
+
+
+def _only_order(text: str) -> set[str]:
+    found = _DAY_AND_MONTH.match(text)
+    return {order for order, part in (("dmy", 1), ("mdy", 3)) if found and int(found[part]) > 12}
+
+
+def _sole(options: set[str]) -> str | None:
+    return next(iter(options)) if len(options) == 1 else None
+
+
+def _choice(options: Iterable[object]) -> Callable[[str], Any]:
+    exact = {str(option): option for option in options}
+    folded = {text.casefold(): option for text, option in exact.items()}
+    return lambda text: exact.get(text, folded.get(text.casefold(), text))
+
+
+def _zone(name: str | None, offset_s: int | None) -> int | None:
+    if name and offset_s is None:
+        raise ValueError(f"the zone {name} could mean several offsets; write one, such as +01:00")
+    return offset_s

@@ -1,0 +1,108 @@
+"""One face for the kinds of model: whatever pydantic validates, and msgspec Structs."""
+
+import dataclasses
+import typing
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple, Protocol
+from uuid import UUID
+
+import msgspec
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+
+from ingather.streams.errors import FlowError, RecordError
+
+INVALID = (ValidationError, msgspec.DecodeError)
+
+
+class Field(NamedTuple):
+    name: str
+    """As it is spelled in JSON."""
+    annotation: Any
+    marks: tuple[object, ...]
+    required: bool
+
+
+class Shape(Protocol):
+    parse: Callable[[bytes], Any]
+    fields: list[Field]
+
+    def convert(self, data: object) -> Any:
+        """The model, from plain data or an object with its attributes. Text counts as a number."""
+
+    def to_json(self, value: Any) -> bytes: ...
+    def to_plain(self, value: Any) -> Any: ...
+
+
+def shape_of(model: Any) -> Shape:
+    try:
+        is_struct = isinstance(model, type) and issubclass(model, msgspec.Struct)
+        return _Struct(model) if is_struct else _Pydantic(model)
+    except (PydanticUserError, NameError, TypeError) as error:
+        raise FlowError(f"{model!r} cannot be a model: {error}") from error
+
+
+class _Pydantic:
+    def __init__(self, model: Any) -> None:
+        adapter: TypeAdapter[Any] = TypeAdapter(model)
+        adapter.rebuild()
+        self._validator, self._serializer = adapter.validator, adapter.serializer
+        self.parse: Callable[[bytes], Any] = self._validator.validate_json
+        self.fields = []
+        if isinstance(model, type) and issubclass(model, BaseModel):
+            for name, field in model.model_fields.items():
+                marks = tuple(field.metadata)
+                self.fields.append(
+                    Field(field.alias or name, field.annotation, marks, field.is_required())
+                )
+        elif dataclasses.is_dataclass(model):
+            hints = typing.get_type_hints(model, include_extras=True)
+            for member in dataclasses.fields(model):
+                required = member.default is member.default_factory is dataclasses.MISSING
+                self.fields.append(_field(member.name, hints[member.name], required))
+
+    def convert(self, data: object) -> Any:
+        try:
+            return self._validator.validate_python(data, from_attributes=True)
+        except ValidationError as error:
+            if any(
+                problem["loc"] or problem["type"].endswith("_error") for problem in error.errors()
+            ):
+                raise
+            raise RecordError(f"a {error.title} was expected, not {type(data).__name__}") from None
+
+    def to_json(self, value: Any) -> bytes:
+        return self._serializer.to_json(
+            value, by_alias=True, warnings="error", fallback=msgspec.to_builtins
+        )
+
+    def to_plain(self, value: Any) -> Any:
+        return self._serializer.to_python(value, by_alias=True, warnings="error")
+
+
+class _Struct:
+    def __init__(self, model: type[msgspec.Struct]) -> None:
+        self._model = model
+        self.parse: Callable[[bytes], Any] = msgspec.json.Decoder(model, strict=False).decode
+        self.fields = [
+            _field(f.encode_name, f.type, f.required) for f in msgspec.structs.fields(model)
+        ]
+
+    def convert(self, data: object) -> Any:
+        return msgspec.convert(data, self._model, strict=False, from_attributes=True)
+
+    def to_json(self, value: Any) -> bytes:
+        return msgspec.json.encode(value)
+
+    def to_plain(self, value: Any) -> Any:
+        return msgspec.to_builtins(
+            value, builtin_types=(bytes, datetime, date, time, Decimal, UUID)
+        )
+
+
+def _field(name: str, hint: Any, required: bool) -> Field:
+    annotation, *marks = (
+        typing.get_args(hint) if typing.get_origin(hint) is typing.Annotated else (hint,)
+    )
+    return Field(name, annotation, tuple(marks), required)
