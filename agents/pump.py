@@ -88,6 +88,9 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
                 stack.push_async_callback(self.consumer.aclose)
                 if await self._join(stack):
                     await self._keep_committing()
+        except PASSING as error:
+            halt_if_permanent(error, f"starting {self.consumer.name}")
+            raise
         finally:
             self._stopped.set()
 

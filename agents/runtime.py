@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 from functools import partial
@@ -35,7 +36,7 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 TICK_S = 0.2
-_SLICES_PER_TURN = 32  # staying with one task keeps its rows in the CPU's cache
+_TURN_S = 0.06  # staying with one task keeps its rows in the CPU's cache
 _DRAIN_S = 5
 _STALLED_MS = 60_000
 
@@ -169,7 +170,8 @@ class Runtime:
                 await self._someone_ready.wait()
             task = next(iter(self._ready))
             del self._ready[task]
-            for _ in range(_SLICES_PER_TURN):
+            turn_ends = time.monotonic() + _TURN_S
+            while time.monotonic() < turn_ends:
                 session = task.session
                 if self._stopping or session is None or not session.work():
                     break

@@ -15,7 +15,7 @@ from ingather.streams.engine import Engine, Times
 from ingather.tables.layout import HANDLED
 
 SLICE = 256
-_SLOW_SLICE_S = 0.25
+_SLICE_S, _SLOW_SLICE_S = 0.02, 0.25
 _MAX_WAIT_S = 1.0
 """While a backlog lasts, commits are this far apart, since a key is written once per commit. A flow
 that waits for replies takes a tenth of it."""
@@ -146,9 +146,11 @@ class Session:
         engine.step(merge(cursors, self._slice, now), now)
         busy = offsets != [cursor.offset for cursor in cursors]
         busy |= engine.advance(self._clocks.reached(), now, self._slice)
-        self.is_slow = time.monotonic() - started > _SLOW_SLICE_S
+        took_s = time.monotonic() - started
+        self.is_slow = took_s > _SLOW_SLICE_S
         if busy:
-            self._slice = 1 if self.is_slow else min(2 * self._slice, SLICE)
+            fitting = int(self._slice * _SLICE_S / max(took_s, 1e-6))
+            self._slice = max(1, min(fitting, 2 * self._slice, SLICE))
             self._unsealed_since = self._unsealed_since or started
         if self._unsealed_since is not None:
             caught_up = not busy and not any(cursor.behind for cursor in cursors)

@@ -4,6 +4,7 @@ import json
 import re
 import types
 import typing
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -150,7 +151,9 @@ class Cells:
 
 
 def _bare(number: str) -> str:
-    number = _PADDING.sub("", number).replace(_MINUS, "-")
+    number = _PADDING.sub("", unicodedata.normalize("NFKC", number)).replace(_MINUS, "-")
+    if number.endswith("-"):
+        return f"-{number[:-1]}"
     return f"-{number[1:-1]}" if number.startswith("(") and number.endswith(")") else number
 
 

@@ -9,6 +9,7 @@ for a group that is still open, while older members are on their way. Those can 
 deadline, so a member past one is held until it fires.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -17,21 +18,18 @@ from msgspec.structs import replace
 
 from ingather.streams import dead_letters
 from ingather.streams.completeness import Completeness, Computed
-from ingather.streams.errors import RecordError
 from ingather.streams.freezer import to_lenient_json
 from ingather.streams.group import Group
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import Incomplete, Late, LateReason, Reason, Result
 from ingather.streams.reducers import Reducer
+from ingather.streams.roster import Roster
 from ingather.streams.route import Release
 from ingather.streams.signals import Signals
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
-from ingather.tables.layout import side_prefix
-from ingather.tables.pages import Pages
 
 _GIVING_UP = {"give_up_after", "give_up_if", "never_opened", "given_up"}
-_TIME_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -58,24 +56,15 @@ class Outlets(NamedTuple):
     late: Inlet | None
 
 
-class _Terms(NamedTuple):
-    """A memo of what the opener asked for, and of who has answered."""
-
-    opener: Any
-    expected: dict[str, None] | None
-    senders: set[str]
-
-
 class Aggregator(StatefulStep):
     def __init__(self, name: str, turn: Turn, cell: int, rules: Rules, outlets: Outlets) -> None:
         super().__init__(name, turn, cell)
         state, until = turn.state, rules.until
-        self.freezer = turn.freezer
         self._rules, self._outlets, self._reducer = rules, outlets, rules.reducer
-        self._reducer_memo, self._terms_memo = state.rows.add_memo(), state.rows.add_memo()
-        self._members = Pages(state, side_prefix(cell, b"m"))
-        self._senders = Pages(state, side_prefix(cell, b"s"))
-        self._held = Pages(state, side_prefix(cell, b"h"))
+        self._reducer_memo = state.rows.add_memo()
+        self._roster = Roster(
+            turn, cell, rules.max_members, until.expect, has_opener=rules.has_opener
+        )
         self._signals = Signals(state, cell)
         self.chore_ms = self._signals.first_from(0)
         self.reentry = self.take_member
@@ -113,14 +102,13 @@ class Aggregator(StatefulStep):
         if group is None or group.opened:
             self._refuse(value, "closed" if group is None else "already_open")
             return
-        held = self._take_held(group)
+        held = self._roster.take_held(group)
         # Counted from now: after an outage, the requests may only now be going out.
         self._open(group, value, frozen, turn.now_ms)
         turn.row[self.cell] = group
-        if group.target == 0 or self._terms(group).expected == {}:
+        if group.target == 0 or self._roster.terms(group).expected == {}:
             self._close(group, "count" if group.target == 0 else "expect", turn.time_ms)
-        for time_ms, member in held:
-            self.replay(self.take_member, member, time_ms)
+        self._replay_held(held)
 
     def take_signal(self, value: object, frozen: bytes | None) -> None:
         group = self._enter()
@@ -136,7 +124,7 @@ class Aggregator(StatefulStep):
         self._signals.add(time_ms)
         self.chore_ms = self._signals.first_from(0)
 
-    # What the engine and the reducer ask
+    # What the engine asks
 
     def due(self, stored: Group | int) -> int:
         if isinstance(stored, int):
@@ -151,7 +139,7 @@ class Aggregator(StatefulStep):
             return
         due_ms, reason = self._deadline(stored)
         group = turn.row[self.cell] = replace(stored)
-        held = self._take_held(group) if group.opened else []
+        held = self._roster.take_held(group) if group.opened else []
         held.sort(key=itemgetter(0))
         if not held or held[0][0] >= due_ms:
             record, turn.record = turn.record, None
@@ -159,8 +147,7 @@ class Aggregator(StatefulStep):
             if error is not None:
                 self._abandon(group, due_ms, error)
             turn.record = record
-        for time_ms, member in held:
-            self.replay(self.take_member, member, time_ms)
+        self._replay_held(held)
 
     def chore(self, limit: int) -> list[str]:
         keys = self._signals.next_open(limit)
@@ -175,7 +162,7 @@ class Aggregator(StatefulStep):
             "status": "open" if stored.opened else "waiting",
             "count": stored.count,
             "held": stored.held_count,
-            "missing": self._missing(stored),
+            "missing": self._roster.missing(stored),
             "deadline_ms": due_ms,
             "deadline_reason": reason,
         }
@@ -183,9 +170,11 @@ class Aggregator(StatefulStep):
     def tell(self, stored: Group | int, limit: int) -> dict[str, Any]:
         told = self.describe(stored)
         if isinstance(stored, Group):
-            thaw = self.freezer.thaw
-            told["members"] = [thaw(frozen) for frozen in self._frozen_members(stored)[:limit]]
-            told["awaited"], told["opener"] = stored.target, self.opener(stored)
+            thaw = self.turn.freezer.thaw
+            told["members"] = [
+                thaw(frozen) for frozen in self._roster.frozen_members(stored)[:limit]
+            ]
+            told["awaited"], told["opener"] = stored.target, self._roster.opener(stored)
             told["kept"] = None if stored.value is None or stored.members else thaw(stored.value)
         return told
 
@@ -194,18 +183,11 @@ class Aggregator(StatefulStep):
         if not isinstance(turn.row[self.cell], Group):
             return False
         group: Group = replace(turn.row[self.cell])
-        held = self._take_held(group) if group.opened else []
+        held = self._roster.take_held(group) if group.opened else []
         answers = group.opened and (order.answer or self._deadline(group)[1] not in _GIVING_UP)
         self._close(group, "released" if answers else "given_up", turn.time_ms)
-        for time_ms, member in held:
-            self.replay(self.take_member, member, time_ms)
+        self._replay_held(held)
         return True
-
-    def members(self, group: Group) -> list[Any]:
-        return [self.freezer.thaw(frozen) for frozen in self._frozen_members(group)]
-
-    def opener(self, group: Group) -> Any:
-        return self._terms(group).opener if self._rules.has_opener else None
 
     # From nothing to open
 
@@ -233,26 +215,20 @@ class Aggregator(StatefulStep):
     def _open(self, group: Group, opener: object, frozen: bytes | None, start_ms: int) -> None:
         rules = self._rules
         if rules.until.needs_opener:
-            group.opener = self.freezer.freeze(opener, frozen)
+            group.opener = self.turn.freezer.freeze(opener, frozen)
         rules.until.apply(group, opener, start_ms)
         group.opened, group.began_ms = True, self.turn.time_ms
-        self.turn.row[self._terms_memo] = None
+        self._roster.forget_terms()
         if rules.heeds_all:
             self._signals.opened(self.turn.key)
 
     def _hold(self, group: Group, value: object, frozen: bytes | None) -> None:
-        turn = self.turn
-        self._check_room(group.held_count)
-        item = turn.time_ms.to_bytes(_TIME_BYTES) + self.freezer.freeze(value, frozen)
-        group.held = self._held.append(turn.key, group.held, item)
-        group.held_count += 1
-        turn.row[self.cell] = group
+        self._roster.hold(group, self.turn.freezer.freeze(value, frozen))
+        self.turn.row[self.cell] = group
 
-    def _take_held(self, group: Group) -> list[tuple[int, bytes]]:
-        items = self._held.read(self.turn.key, group.held)
-        self._held.delete(self.turn.key, group.held)
-        group.held, group.held_count = b"", 0
-        return [(int.from_bytes(item[:_TIME_BYTES]), item[_TIME_BYTES:]) for item in items]
+    def _replay_held(self, held: Iterable[tuple[int, bytes]]) -> None:
+        for time_ms, member in held:
+            self.replay(self.take_member, member, time_ms)
 
     # While open
 
@@ -262,22 +238,21 @@ class Aggregator(StatefulStep):
         if self._rules.distinct and not self._admit_sender(group, value):
             return
         if keeps_members:
-            self._check_room(group.count)
-            frozen = self.freezer.freeze(value, frozen)
+            self._roster.check_room(group.count)
+            frozen = self.turn.freezer.freeze(value, frozen)
         memo = self._reducer_memo
-        row[memo] = self._reducer.add(self, group, row[memo], value, frozen)
+        row[memo] = self._reducer.add(self._roster, group, row[memo], value, frozen)
         if keeps_members:
             assert frozen is not None
-            group.members = self._members.append(turn.key, group.members, frozen)
+            self._roster.add_member(group, frozen)
         group.count += 1
         reason = self._verdict(group, value) if self._is_choosy else None
         if reason is None and group.target is not None and group.count >= group.target:
             reason = "count"
         if reason is not None:
-            held = self._take_held(group) if group.held else ()
+            held = self._roster.take_held(group) if group.held else ()
             self._close(group, reason, turn.time_ms)
-            for time_ms, member in held:
-                self.replay(self.take_member, member, time_ms)
+            self._replay_held(held)
             return
         if group.idle_ms:
             group.due_ms = min(group.limit_ms, max(group.due_ms, turn.time_ms + group.idle_ms))
@@ -285,9 +260,9 @@ class Aggregator(StatefulStep):
 
     def _admit_sender(self, group: Group, value: object) -> bool:
         assert self._rules.distinct
-        self._check_room(group.count)
+        self._roster.check_room(group.count)
         sender = as_text(self._rules.distinct(value), "distinct= value")
-        opener, expected, senders = self._terms(group)
+        opener, expected, senders = self._roster.terms(group)
         if sender in senders:
             self.count("duplicates")
             return False
@@ -298,13 +273,12 @@ class Aggregator(StatefulStep):
                     self._discard(group)
                 self._refuse(value, "unexpected")
                 return False
-        senders.add(sender)
-        group.senders = self._senders.append(self.turn.key, group.senders, sender.encode())
+        self._roster.add_sender(group, sender)
         return True
 
     def _verdict(self, group: Group, value: object) -> Reason | None:
         until, is_complete = self._rules.until, self._reducer.is_complete
-        opener, expected, senders = self._terms(group)
+        opener, expected, senders = self._roster.terms(group)
         if until.give_up_if and until.give_up_if(value, opener):
             return "give_up_if"
         if until.match and until.match(value, opener):
@@ -314,24 +288,6 @@ class Aggregator(StatefulStep):
         if expected is not None and len(senders) >= len(expected) and senders >= expected.keys():
             return "expect"
         return None
-
-    def _check_room(self, count: int) -> None:
-        if count >= self._rules.max_members:
-            raise RecordError(f"the group is full: max_members= is {self._rules.max_members:,}")
-
-    def _terms(self, group: Group) -> _Terms:
-        row, expect = self.turn.row, self._rules.until.expect
-        terms: _Terms | None = row[self._terms_memo]
-        if terms is None:
-            opener = None if group.opener is None else self.freezer.thaw(group.opener)
-            expected = expect(opener) if expect and group.opened else None
-            senders = {name.decode() for name in self._senders.read(self.turn.key, group.senders)}
-            terms = row[self._terms_memo] = _Terms(opener, expected, senders)
-        return terms
-
-    def _missing(self, group: Group) -> list[str]:
-        _, expected, senders = self._terms(group)
-        return [sender for sender in expected or () if sender not in senders]
 
     def _deadline(self, group: Group) -> tuple[int, Reason]:
         if not group.opened:
@@ -362,7 +318,7 @@ class Aggregator(StatefulStep):
 
     def _answer(self, group: Group, reason: Reason) -> None:
         values, results, _, _ = self._outlets
-        value = self._reducer.result(self, group, self.turn.row[self._reducer_memo])
+        value = self._reducer.result(self._roster, group, self.turn.row[self._reducer_memo])
         if values:
             values(value, None)
         if results:
@@ -371,18 +327,18 @@ class Aggregator(StatefulStep):
                 value=value,
                 reason=reason,
                 count=group.count,
-                missing=self._missing(group),
-                opener=self.opener(group),
+                missing=self._roster.missing(group),
+                opener=self._roster.opener(group),
             )
             results(result, None)
 
     def _give_up(self, group: Group, reason: Reason) -> None:
         outcome: Incomplete[Any] = Incomplete(
             key=self.turn.key,
-            members=self.members(group),
+            members=self._roster.members(group),
             reason=reason,
-            missing=self._missing(group),
-            opener=self.opener(group),
+            missing=self._roster.missing(group),
+            opener=self._roster.opener(group),
         )
         if self._outlets.incomplete:
             self._outlets.incomplete(outcome, None)
@@ -391,28 +347,20 @@ class Aggregator(StatefulStep):
 
     def _abandon(self, group: Group, time_ms: int, error: Exception) -> None:
         """Closing at the deadline failed. Each thing that the group held becomes a dead letter."""
-        held = self._frozen_members(group) or [group.value or b"", *group.unfolded]
-        documents = [self.freezer.as_json(frozen) for frozen in held if frozen]
+        held = self._roster.frozen_members(group) or [group.value or b"", *group.unfolded]
+        documents = [self.turn.freezer.as_json(frozen) for frozen in held if frozen]
         if self._rules.has_opener and group.opener:
-            documents.insert(0, self.freezer.as_json(group.opener))
+            documents.insert(0, self.turn.freezer.as_json(group.opener))
         for document in documents or [to_lenient_json(None)]:
             dead_letters.report_failure(self.turn, error, self.name, document)
         self._discard(group)
         self.turn.row[self.cell] = max(time_ms, group.began_ms) + self._rules.remember_ms
 
     def _discard(self, group: Group) -> None:
-        key, row = self.turn.key, self.turn.row
-        self._members.delete(key, group.members)
-        self._senders.delete(key, group.senders)
-        self._held.delete(key, group.held)
+        self._roster.discard(group)
         if self._rules.heeds_all:
-            self._signals.closed(key)
-        row[self._reducer_memo] = row[self._terms_memo] = None
-
-    def _frozen_members(self, group: Group) -> list[bytes]:
-        if group.opened:
-            return self._members.read(self.turn.key, group.members)
-        return [item[_TIME_BYTES:] for item in self._held.read(self.turn.key, group.held)]
+            self._signals.closed(self.turn.key)
+        self.turn.row[self._reducer_memo] = None
 
     def _refuse(self, value: object, reason: LateReason) -> None:
         if self._outlets.late:

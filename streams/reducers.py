@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from ingather.streams.errors import FlowError, RecordError
-from ingather.streams.freezer import Freezer
 from ingather.streams.group import Group
+from ingather.streams.roster import Roster
 from ingather.tables import values
 
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -29,15 +29,6 @@ class Aggregate(Protocol[T_contra, R_co]):
     def result(self) -> R_co: ...
 
 
-class Keeper(Protocol):
-    """What a reducer may ask of its aggregator."""
-
-    freezer: Freezer
-
-    def members(self, group: Group) -> list[Any]: ...
-    def opener(self, group: Group) -> Any: ...
-
-
 class Reducer(ABC):
     kind: str
     needs_members = False
@@ -45,24 +36,24 @@ class Reducer(ABC):
     is_complete: Callable[[Any], bool] | None = None
 
     @abstractmethod
-    def add(self, keeper: Keeper, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
+    def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         """Take a member that the group does not hold yet, and return the new memo."""
 
     @abstractmethod
-    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any: ...
+    def result(self, roster: Roster, group: Group, memo: Any) -> Any: ...
 
 
 class First(Reducer):
     kind = "first"
     answers_when_empty = False
 
-    def add(self, keeper: Keeper, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
+    def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         if group.value is None:
-            group.value = keeper.freezer.freeze(value, frozen)
+            group.value = roster.freezer.freeze(value, frozen)
 
-    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any:
+    def result(self, roster: Roster, group: Group, memo: Any) -> Any:
         assert group.value is not None
-        return keeper.freezer.thaw(group.value)
+        return roster.freezer.thaw(group.value)
 
 
 class Best(First):
@@ -72,17 +63,17 @@ class Best(First):
         self.kind, self._score = kind, score
         self._beats = operator.lt if kind == "lowest" else operator.gt
 
-    def add(self, keeper: Keeper, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
+    def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         score_of, beats = self._score, self._beats
         score = score_of(value)
         if score is None or score != score:  # as the first member, either could never be beaten
             raise RecordError(f"{self.kind}() cannot rank a member whose score is {score}")
         if group.value is not None:
             if memo is None:
-                memo = score_of(keeper.freezer.thaw(group.value))
+                memo = score_of(roster.freezer.thaw(group.value))
             if not beats(score, memo):
                 return memo
-        group.value = keeper.freezer.freeze(value, frozen)
+        group.value = roster.freezer.freeze(value, frozen)
         return score
 
 
@@ -102,23 +93,23 @@ class Fold(Reducer):
         except Exception as error:
             raise FlowError(f"fold() takes the starting value first. {error}") from error
 
-    def add(self, keeper: Keeper, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
-        total = self.result(keeper, group, memo)
+    def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
+        total = self.result(roster, group, memo)
         room_bytes = min(len(group.value or b""), _MAX_UNFOLDED_BYTES)
         if room_bytes > _SMALL_TOTAL_BYTES:
-            group.unfolded += (keeper.freezer.freeze(value, frozen),)
+            group.unfolded += (roster.freezer.freeze(value, frozen),)
             room_bytes -= sum(map(len, group.unfolded))
         had_total, total = total is not None, self._function(total, value)
         if had_total and total is None:
             raise RecordError("fold()'s function returned None; it must return the new total")
         if room_bytes <= _SMALL_TOTAL_BYTES:
-            group.value, group.unfolded = keeper.freezer.freeze(total, None), ()
+            group.value, group.unfolded = roster.freezer.freeze(total, None), ()
         return [total]
 
-    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any:
+    def result(self, roster: Roster, group: Group, memo: Any) -> Any:
         if memo is not None:
             return memo[0]
-        thaw = keeper.freezer.thaw
+        thaw = roster.freezer.thaw
         total = values.load(self._initial) if group.value is None else thaw(group.value)
         for member in group.unfolded:
             total = self._function(total, thaw(member))
@@ -129,18 +120,18 @@ class Collect(Reducer):
     kind = "collect"
     needs_members = True
 
-    def add(self, keeper: Keeper, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
+    def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         return None
 
-    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any:
-        return keeper.members(group)
+    def result(self, roster: Roster, group: Group, memo: Any) -> Any:
+        return roster.members(group)
 
 
 class Rejoin(Collect):
     kind = "rejoin"
 
-    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any:
-        return [part.value for part in sorted(keeper.members(group), key=lambda part: part.index)]
+    def result(self, roster: Roster, group: Group, memo: Any) -> Any:
+        return [part.value for part in sorted(roster.members(group), key=lambda part: part.index)]
 
 
 class Using(Reducer):
@@ -153,17 +144,17 @@ class Using(Reducer):
         self._create = create
         self.is_complete = operator.methodcaller("is_complete")
 
-    def add(self, keeper: Keeper, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
-        aggregate = self._revive(keeper, group, memo)
+    def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
+        aggregate = self._revive(roster, group, memo)
         aggregate.add(value)
         return aggregate
 
-    def result(self, keeper: Keeper, group: Group, memo: Any) -> Any:
-        return self._revive(keeper, group, memo).result()
+    def result(self, roster: Roster, group: Group, memo: Any) -> Any:
+        return self._revive(roster, group, memo).result()
 
-    def _revive(self, keeper: Keeper, group: Group, memo: Any) -> Any:
+    def _revive(self, roster: Roster, group: Group, memo: Any) -> Any:
         if memo is None:
-            memo = self._create(keeper.opener(group))
-            for member in keeper.members(group):
+            memo = self._create(roster.opener(group))
+            for member in roster.members(group):
                 memo.add(member)
         return memo

@@ -18,6 +18,7 @@ from ingather.cli.common import (
     printable,
     progress_bar,
 )
+from ingather.streams.flow import Flow
 
 
 @click.command(cls=Command)
@@ -76,9 +77,9 @@ def check(project: Project, as_json: bool) -> None:
     from ingather.agents.inspection import check_partition
     from ingather.agents.site import Site
 
-    async def inspect(site: Site) -> tuple[int, list[str]]:
+    async def inspect(flow: Flow) -> tuple[int, list[str]]:
         keys, problems = 0, Counter[str]()
-        async with site.look(must_exist=False):
+        async with Site(project.app, flow).look(must_exist=False) as site:
             if site.names.assignment not in site.cluster.sizes:
                 return 0, []
             problems.update(filter(None, [site.count_problem()]))
@@ -92,7 +93,7 @@ def check(project: Project, as_json: bool) -> None:
 
     is_fine = True
     for flow in project.flows:
-        keys, problems = on_kafka(inspect(Site(project.app, flow)))
+        keys, problems = on_kafka(inspect(flow))
         is_fine &= not problems
         if as_json:
             click.echo(as_line({"flow": flow.name, "keys": keys, "problems": problems}))

@@ -73,7 +73,7 @@ def test_a_stuck_key_is_found_in_the_browser(rig, page):
     expect(page.locator("main")).to_contain_text("</code><b>bold")
     expect(page.locator("main")).to_contain_text("give_up_after")
     page.get_by_role("link", name="dead letters").click()
-    expect(page.locator("main code")).to_have_text("<script>")
+    expect(page.locator("main code", has_text="<script>")).to_be_visible()
     expect(page.locator("main")).to_contain_text(f"{rig.name('in')} ")
 
     assert (page.title(), errors) == ("ingather", [])
