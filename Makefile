@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: demo test lint bench java services constraints
+.PHONY: demo test chaos lint bench java services constraints
 
 demo: $(INSTALLED)
 	-@$(MAKE) --no-print-directory java
@@ -13,6 +13,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED) java
 	-@$(MAKE) --no-print-directory services
 	$(BIN)/pytest -n 5 --dist worksteal $(ARGS)
+
+chaos: $(INSTALLED) java
+	CHAOS_FAULTS=104 CHAOS_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_chaos.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -26,7 +26,7 @@ from ingather.agents.errors import PASSING, check
 Partition = tuple[str, int]
 
 REQUEST_TIMEOUT_MS = 10_000
-_STOP_TIMEOUT_S = 2
+_STOP_TIMEOUT_S, _SECOND_OPINIONS = 2, 4
 FIRST, HIGH_WATERMARK = -2, -1
 
 
@@ -82,6 +82,14 @@ class Cluster:
                     await self.refresh()
 
     async def refresh(self) -> None:
+        # Brokers hear of a new topic at different moments, so one's word that it is gone won't do.
+        for _ in range(_SECOND_OPINIONS):
+            if await self._refresh(trusting=False):
+                return
+            await asyncio.sleep(0.2)
+        await self._refresh(trusting=True)
+
+    async def _refresh(self, *, trusting: bool) -> bool:
         response = await self._ask(
             MetadataRequest(sorted(self.topics), allow_auto_topic_creation=False)
         )
@@ -94,9 +102,12 @@ class Cluster:
                 check(code, topic)
                 sizes[topic] = len(partitions)
                 leaders |= {(topic, p[1]): p[2] for p in partitions if p[2] >= 0}
+        if not trusting and any(sizes.get(topic, 0) < size for topic, size in self.sizes.items()):
+            return False
         self.sizes, self.leaders = sizes, leaders
         response.topics = []  # the client needs only the brokers, and logs each missing topic
         self.client.cluster.update_metadata(response)
+        return True
 
     async def offsets(
         self, partitions: Iterable[Partition], which: int, *, committed: bool = False

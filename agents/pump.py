@@ -84,15 +84,24 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
     async def run(self) -> None:
         self._stopped.clear()
         try:
+            async with contextlib.aclosing(self.consumer):
+                while not await self._run_once() and not await self._stops_within(_RETRY_S):
+                    pass
+        finally:
+            self._stopped.set()
+
+    async def _run_once(self) -> bool:
+        """Returns False if Kafka was not ready for it."""
+        try:
             async with contextlib.AsyncExitStack() as stack:
-                stack.push_async_callback(self.consumer.aclose)
                 if await self._join(stack):
                     await self._keep_committing()
         except PASSING as error:
             halt_if_permanent(error, f"starting {self.consumer.name}")
-            raise
-        finally:
-            self._stopped.set()
+            log.warning("%s is stalled, and will start afresh: %r", self.consumer.name, error)
+            self._tenure = None
+            return False
+        return True
 
     async def stop(self) -> None:
         self._stop.set()

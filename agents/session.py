@@ -37,6 +37,7 @@ class Session:
         self.progress = [Times()] * (1 + len(engine.finished))
         """What this task can report, all of it committed."""
         self._max_wait_s = _MAX_WAIT_S / (10 if any(cursor.is_urgent for cursor in cursors) else 1)
+        self._blind_until = time.monotonic() + _MAX_WAIT_S * (not engine.checkpoint.clocks_ms[0])
         self.commits = 0
         self.counts, self.traffic = dict(engine.checkpoint.counts), dict(engine.checkpoint.traffic)
         self._ends: Mapping[Partition, int] = {}
@@ -143,7 +144,9 @@ class Session:
             self._commit_due.set()
             return False
         now, offsets = now_ms(), [cursor.offset for cursor in cursors]
-        engine.step(merge(cursors, self._slice, now), now)
+        # Until the frontier comes, in a tick or two, a first backlog would all be set aside.
+        is_blind = started < self._blind_until and not self._clocks.reached()[0].frontier_ms
+        engine.step(merge(cursors, 0 if is_blind else self._slice, now), now)
         busy = offsets != [cursor.offset for cursor in cursors]
         busy |= engine.advance(self._clocks.reached(), now, self._slice)
         took_s = time.monotonic() - started

@@ -1,19 +1,18 @@
 """A real single-node Kafka on loopback, for demos and tests. Maven fetches it once."""
 
-import base64
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
 KAFKA_VERSION = "4.3.1"
 
+_CLUSTER_ID = "aW5nYXRoZXItbG9jYWwtMQ"  # any 16 bytes; being fixed, it lets brokers join up
 _START_TIMEOUT_S = 90
 _POM = """<project>
   <modelVersion>4.0.0</modelVersion>
@@ -59,8 +58,13 @@ class Broker:
         java = [_program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{fetch_kafka()}/*"]
         config = self._configure()
         if not (self._folder / "data" / "meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            format_ = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", config]
+            format_ = [
+                "kafka.tools.StorageTool",
+                "format",
+                f"--cluster-id={_CLUSTER_ID}",
+                "-c",
+                config,
+            ]
             _run([*java, *format_], "Kafka did not start. It needs Java 17 or later")
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(

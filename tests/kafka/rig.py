@@ -158,8 +158,11 @@ class Rig:
     def name(self, topic):
         return f"{self.app}-{topic}"
 
-    def create(self, *topics, partitions=4, config=None):
-        new = [NewTopic(self.name(topic), partitions, 1, config=config or {}) for topic in topics]
+    def create(self, *topics, partitions=4, replicas=1, config=None):
+        new = [
+            NewTopic(self.name(topic), partitions, replicas, config=config or {})
+            for topic in topics
+        ]
         for created in self.admin.create_topics(new).values():
             created.result()
         eventually(lambda: all(map(self.size, topics)), "new topics")
