@@ -1,6 +1,7 @@
 """The web routes: pages and their JSON under /ingather/, /metrics and /health. All only read."""
 
 import asyncio
+import contextlib
 import functools
 import json
 from collections.abc import Awaitable, Callable
@@ -134,13 +135,20 @@ class Pages:
         story = story or next(filter(None, await self._ask_peers(runtime, "key", {"key": key})), {})
         if not story:
             raise NotHeld(f"the worker of partition {runtime.owner(key)} did not answer")
+        letters = []
+        with contextlib.suppress(*PASSING):  # the story matters most when Kafka is in trouble
+            letters = await self._letters(runtime, _MAX_LIMIT)
+        story["dead_letters"] = [letter for letter in letters if letter["routing_key"] == key]
         return views.whole_story(story, await self._status(runtime, request), runtime.slowest)
 
     async def _dead_letters(self, runtime: Runtime, request: web.Request) -> Data:
+        return {"items": await self._letters(runtime, _limit(request))}
+
+    async def _letters(self, runtime: Runtime, limit: int) -> list[Data]:
         site, letters = runtime.site, []
         async with asyncio.timeout(_PEER_TIMEOUT_S):
             latest = await latest_records(
-                site.cluster, site.fetcher, site.names.dead_letters, _limit(request)
+                site.cluster, site.fetcher, site.names.dead_letters, limit
             )
         for partition, record in reversed(latest):
             try:
@@ -157,7 +165,7 @@ class Pages:
                     "value": value,
                 }
             )
-        return {"items": letters}
+        return letters
 
     async def _metrics(self, _: web.Request) -> web.Response:
         reports = {name: runtime.reports() for name, runtime in self._runtimes.items()}

@@ -72,7 +72,9 @@ async def as_order(site: Site, posted: Posted) -> Redrive:
         raise NotRedrivable(f"it did not fail: it is {letter.reason}")
     if letter.resume and letter.routing_key is not None:
         step, value = letter.resume
-        return Redrive(name, Rekeyed(step, letter.routing_key, now_ms(), value, None, 0))
+        return Redrive(
+            letter.routing_key, name, Rekeyed(step, letter.routing_key, now_ms(), value, None, 0)
+        )
     if letter.origin is None:
         raise NotRedrivable("its group, call or request has ended")
     if letter.origin.topic in graph.provided:
@@ -81,7 +83,11 @@ async def as_order(site: Site, posted: Posted) -> Redrive:
         raise NotRedrivable(f"the flow no longer reads {letter.origin.topic}")
     record = await _original(site.cluster, site.fetcher, letter)
     where = letter.origin.topic, letter.origin.partition, letter.origin.offset
-    return Redrive(name, Forwarded(*where, now_ms(), record.key, record.value, record.headers))
+    return Redrive(
+        letter.routing_key or "",
+        name,
+        Forwarded(*where, now_ms(), record.key, record.value, record.headers),
+    )
 
 
 async def as_event(

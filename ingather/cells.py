@@ -4,7 +4,6 @@ import json
 import re
 import types
 import typing
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -26,16 +25,20 @@ _MOMENTS = {
     pydantic.FutureDatetime,
 }
 _NOTHING = {"na", "n/a", "#n/a", "null", "none", "nan", "-"}
+_MODEL_MARKS = ("model_fields", "__dataclass_fields__", "__struct_fields__")
 _MINUS = "\N{MINUS SIGN}"
 
-_PADDING = re.compile(r"[\s'$€£¥]")
+_CURRENCY = re.compile(r"\s*[$€£¥]\s*")
+_SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}([\s']\d{3})+([.,]\d*)?")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _WITH_MARK = {
     ".": re.compile(r"[+-]?(\d*|\d{1,3}(,\d{3})+)(\.\d*)?([eE][+-]?\d+)?"),
     ",": re.compile(r"[+-]?(\d*|\d{1,3}(\.\d{3})+)(,\d*)?([eE][+-]?\d+)?"),
 }
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2\d{2,4}\b")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?)?|\d{9,}(\.\d*)?")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})([./ -])(\d{1,2})\2(\d{4}|\d\d)(?![\d:])")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?)?")
+_SINCE_1970 = re.compile(r"\d{9,10}(\.\d*)?|1\d{12}")  # seconds or ms; not 20240102120000
+_NAMED_OFFSET = re.compile(r"\b(GMT|UTC)(?=[+-]\d)")  # dateutil would turn its sign round
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,9 @@ class Cells:
             return (row[index].strip() for row in sample for index in indexes if index < len(row))
 
         marks = {mark for text in sampled(self._number) for mark in _only_mark(_bare(text))}
-        # Where commas part the cells, the decimal mark is a point unless the file shows otherwise.
-        self._mark = dialect.decimal or _sole(marks or ({"."} if separator == "," else set()))
+        if separator == "," and (not marks or any("." in text for text in sampled(self._number))):
+            marks.add(".")  # where commas part the cells, one odd cell must not outvote the points
+        self._mark = dialect.decimal or _sole(marks)
         self._order = dialect.dates or _sole(
             {o for text in sampled(self._moment, self._date) for o in _only_order(text)}
         )
@@ -80,7 +84,8 @@ class Cells:
                     raise CellError(field.name, "the row ends before this column")
                 continue
             text = row[index].strip()
-            if not text or (read is not str and text.casefold() in _NOTHING):
+            is_text = read is str or (isinstance(read, _Choice) and read.has(text))
+            if not text or (not is_text and text.casefold() in _NOTHING):
                 if not field.required and not text:
                     continue
                 if type(None) in typing.get_args(field.annotation):
@@ -97,7 +102,8 @@ class Cells:
     def _reader(self, field: Field) -> Callable[[str], Any]:
         kind = field.annotation
         if typing.get_origin(kind) in (typing.Union, types.UnionType):
-            kind = next(option for option in typing.get_args(kind) if option is not type(None))
+            options = [option for option in typing.get_args(kind) if option is not type(None)]
+            kind = str if str in options else options[0]
         if typing.get_origin(kind) is typing.Annotated:
             kind = typing.get_args(kind)[0]
         if kind in (int, float, Decimal):
@@ -105,10 +111,11 @@ class Cells:
         if kind in _MOMENTS or kind in _DATES:
             return self._moment if kind in _MOMENTS else self._date
         if typing.get_origin(kind) is Literal:
-            return _choice(typing.get_args(kind))
+            return _Choice(typing.get_args(kind))
         if isinstance(kind, type) and issubclass(kind, Enum):
-            return _choice([member.value for member in kind])
-        is_nested = typing.get_origin(kind) or kind in (list, dict) or hasattr(kind, "model_fields")
+            return _Choice([member.value for member in kind])
+        is_model = any(hasattr(kind, mark) for mark in _MODEL_MARKS)
+        is_nested = typing.get_origin(kind) or kind in (list, dict) or is_model
         return json.loads if is_nested else str.lower if kind is bool else str
 
     def _number(self, text: str) -> str:
@@ -123,9 +130,12 @@ class Cells:
         return text.replace("," if mark == "." else ".", "").replace(",", ".")
 
     def _moment(self, text: str) -> datetime | str:
-        if _ISO.fullmatch(text):
+        if _ISO.fullmatch(text) or _SINCE_1970.fullmatch(text):
             return text
-        order, found = self._order or "".join(_only_order(text)), _DAY_AND_MONTH.match(text)
+        text = _NAMED_OFFSET.sub("", text)
+        order, found = self._order or "".join(_only_order(text)), _DAY_AND_MONTH.search(text)
+        if found and found[2] == "-" and len(found[4]) == 2:
+            raise ValueError("is the year first or last? Write it with four digits")
         if found and int(found[1]) != int(found[3]):
             order = order or ("dmy" if found[2] == "." else "")
             if not order:
@@ -151,7 +161,10 @@ class Cells:
 
 
 def _bare(number: str) -> str:
-    number = _PADDING.sub("", unicodedata.normalize("NFKC", number)).replace(_MINUS, "-")
+    number = _CURRENCY.sub("", number).replace(_MINUS, "-")
+    number = re.sub(r"\d", lambda digit: str(int(digit[0])), number)  # such as full-width ones
+    if _SPACED_THOUSANDS.fullmatch(number.strip("()-")):
+        number = re.sub(r"[\s']", "", number)
     if number.endswith("-"):
         return f"-{number[:-1]}"
     return f"-{number[1:-1]}" if number.startswith("(") and number.endswith(")") else number
@@ -166,7 +179,7 @@ def _only_mark(number: str) -> set[str]:
 
 
 def _only_order(text: str) -> set[str]:
-    found = _DAY_AND_MONTH.match(text)
+    found = _DAY_AND_MONTH.search(text)
     return {order for order, part in (("dmy", 1), ("mdy", 3)) if found and int(found[part]) > 12}
 
 
@@ -174,10 +187,16 @@ def _sole(options: set[str]) -> str | None:
     return next(iter(options)) if len(options) == 1 else None
 
 
-def _choice(options: Iterable[object]) -> Callable[[str], Any]:
-    exact = {str(option): option for option in options}
-    folded = {text.casefold(): option for text, option in exact.items()}
-    return lambda text: exact.get(text, folded.get(text.casefold(), text))
+class _Choice:
+    def __init__(self, options: Iterable[object]) -> None:
+        self._exact = {str(option): option for option in options}
+        self._folded = {text.casefold(): option for text, option in self._exact.items()}
+
+    def has(self, text: str) -> bool:
+        return text.casefold() in self._folded
+
+    def __call__(self, text: str) -> object:
+        return self._exact.get(text, self._folded.get(text.casefold(), text))
 
 
 def _zone(name: str | None, offset_s: int | None) -> int | None:

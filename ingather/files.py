@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -16,6 +17,8 @@ from ingather.streams.topic import Output, Topic
 from ingather.tables.errors import Halt
 
 __all__ = ["BadRow", "Dialect", "FileError", "Row", "read_file"]
+
+log = logging.getLogger(__name__)
 
 _MAX_LINE_CHARS = 4 << 20
 _HEAD_LINES, _SAMPLE_ROWS = 50, 2000
@@ -106,6 +109,12 @@ def _csv_rows(
     columns = {
         field: names.index(_plain(field.name)) for field in _matched(path, shape.fields, names)
     }
+    unfilled = [field.name for field in shape.fields if field not in columns]
+    unused = [
+        name for index, name in enumerate(header) if name.strip() and index not in columns.values()
+    ]
+    if unfilled and unused:
+        log.warning("%s: no column for %s, and no field for the columns %s", path, unfilled, unused)
     csv.field_size_limit(_MAX_LINE_CHARS)
     reader = csv.reader(
         itertools.chain(head[skipped + 1 :], rest),
@@ -115,16 +124,23 @@ def _csv_rows(
     )
 
     def numbered() -> Iterator[tuple[int, list[str]]]:
-        line = skipped + 2
-        try:
-            for row in reader:
-                if any(map(str.strip, row)) and row != header:
-                    yield line, row
-                line = skipped + 2 + reader.line_num
-        except csv.Error as error:
-            raise FileError(f"{path}:{line}: a quote is out of place ({error})") from error
+        while True:
+            line = skipped + 2 + reader.line_num
+            try:
+                row = next(reader, None)
+            except csv.Error as error:
+                if skipped + 2 + reader.line_num > line + 1:  # it has swallowed other rows
+                    raise FileError(f"{path}:{line}: a quote is out of place ({error})") from error
+                yield line, []
+                continue
+            if row is None:
+                return
+            if any(map(str.strip, row)) and row != header:
+                yield line, row
 
     def load(row: list[str]) -> Any:
+        if not row:
+            raise CellError("", "a quote is out of place")
         if any(map(str.strip, row[len(header) :])):
             raise CellError("", f"the row has {len(row)} cells, and the header {len(header)}")
         return shape.convert(cells.read(row))
@@ -182,4 +198,5 @@ def _blame(error: Exception) -> tuple[str, str]:
             else ""
         )
         return ".".join(map(str, first["loc"])), first["msg"] + shown
-    return "", str(error)
+    problem, _, field = str(error).partition(" - at `$.")  # as msgspec puts it
+    return field.removesuffix("`"), problem

@@ -34,10 +34,11 @@ _SEAL_BYTES = 4 << 20
 class Written(NamedTuple):
     topic: Topic[Any]
     output: Output
+    """In JSON, whatever the topic's codec."""
 
     @property
     def value(self) -> Any:
-        return self.topic.decode(self.output.value, self.output.headers)
+        return self.topic.plain.decode(self.output.value, self.output.headers)
 
 
 def replay(
@@ -68,7 +69,7 @@ def replay(
             "PRAGMA journal_mode=off; PRAGMA synchronous=off; CREATE TABLE rows (time, row)"
         )
         for topic, path in files.items():
-            for row in read_file(Path(path), topic, dialect, progress):
+            for row in read_file(Path(path), topic.plain, dialect, progress):
                 if isinstance(row, BadRow):
                     yield row
                     continue
@@ -89,7 +90,9 @@ def replay(
 class _Player:
     def __init__(self, flow: Flow, store: Store) -> None:
         self._graph = graph = flow.graph
-        placement = Placement(flow.name, 0, 1, graph.partitioner, _ROUTE, DEAD_LETTERS.name)
+        placement = Placement(
+            flow.name, 0, 1, graph.partitioner, _ROUTE, DEAD_LETTERS.name, is_offline=True
+        )
         self._engine = Engine(flow, placement, store)
         self._logs = {name: Backlog(Position(name, 0, 0)) for name in (*graph.sources, _ROUTE)}
         # These have work that no row's timer shows, which must be done before time moves on.

@@ -35,10 +35,10 @@ class Control(StatefulStep):
             self._pass_on(order)
         elif isinstance(order, Release):
             self._release(order)
-        elif self._redriven.get(order.key, "", turn.now_ms) is not None:
+        elif self._redriven.get(order.key, order.letter, turn.now_ms) is not None:
             self.count("redriven before")
         else:
-            self._redriven.put(order.key, "", turn.now_ms + REDRIVEN_MS)
+            self._redriven.put(order.key, order.letter, turn.now_ms + REDRIVEN_MS)
             self.count("redriven")
             if isinstance(order.item, Forwarded):
                 self._deliver([order.item])

@@ -59,7 +59,7 @@ class Engine:
         checkpoint.partitioner = checkpoint.partitioner or placement.partitioner
         self.placement = placement = replace(placement, partitioner=checkpoint.partitioner)
         self._state = State(store, checkpoint, manifest.cell_types)
-        topics = [source.topic for source in graph.sources.values()]
+        topics = [placement.topic(source.topic) for source in graph.sources.values()]
         self._turn = turn = Turn(placement, self._state, Freezer(topics))
         self._wiring = wiring = Wiring(turn, graph, manifest.cells)
         self._gates = wiring.gates

@@ -1,6 +1,7 @@
 """Takes one topic's records in: decodes each, and gives it its turn or sends it to its owner."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ingather.streams import dead_letters
@@ -19,7 +20,8 @@ from ingather.tables.rows import Row
 class Intake(Step):
     def __init__(self, source: Source, wiring: Wiring) -> None:
         super().__init__(f"read({source.topic.name})", wiring.turn)
-        turn, self._source = wiring.turn, source
+        turn = wiring.turn
+        self._source = replace(source, topic=turn.placement.topic(source.topic))
         self._gate = wiring.gates[0]
         self._is_gated = source.keyed and not wiring.graph.is_urgent(source.topic.name)
         self._tag = tag_of(source.topic.name)

@@ -40,9 +40,10 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
 
 
 class Redrive(msgspec.Struct, array_like=True, tag=2, gc=False):
-    """A dead letter to take in again. The key names the letter, and its owner takes it once."""
+    """A dead letter to take in again. Its routing key's owner takes each letter once."""
 
     key: str
+    letter: str
     item: Forwarded | Rekeyed
 
 

@@ -5,6 +5,7 @@ import typing
 from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
+from enum import Enum
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
@@ -18,7 +19,7 @@ INVALID = (ValidationError, msgspec.DecodeError)
 
 class Field(NamedTuple):
     name: str
-    """As it is spelled in JSON."""
+    """As it is spelled in JSON that is read."""
     annotation: Any
     marks: tuple[object, ...]
     required: bool
@@ -52,9 +53,14 @@ class _Pydantic:
         self.fields = []
         if isinstance(model, type) and issubclass(model, BaseModel):
             for name, field in model.model_fields.items():
-                marks = tuple(field.metadata)
+                marks, alias = tuple(field.metadata), field.validation_alias
                 self.fields.append(
-                    Field(field.alias or name, field.annotation, marks, field.is_required())
+                    Field(
+                        alias if isinstance(alias, str) else name,
+                        field.annotation,
+                        marks,
+                        field.is_required(),
+                    )
                 )
         elif dataclasses.is_dataclass(model):
             hints = typing.get_type_hints(model, include_extras=True)
@@ -78,7 +84,7 @@ class _Pydantic:
         )
 
     def to_plain(self, value: Any) -> Any:
-        return self._serializer.to_python(value, by_alias=True, warnings="error")
+        return _without_enums(self._serializer.to_python(value, by_alias=True, warnings="error"))
 
 
 class _Struct:
@@ -99,6 +105,14 @@ class _Struct:
         return msgspec.to_builtins(
             value, builtin_types=(bytes, datetime, date, time, Decimal, UUID)
         )
+
+
+def _without_enums(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {_without_enums(key): _without_enums(value) for key, value in data.items()}
+    if isinstance(data, list | tuple | set | frozenset):
+        return [_without_enums(item) for item in data]
+    return data.value if isinstance(data, Enum) else data
 
 
 def _field(name: str, hint: Any, required: bool) -> Field:

@@ -54,7 +54,7 @@ def check_parts(parts: Iterable[Any]) -> Iterable[Any]:
 class Write(Step):
     def __init__(self, turn: Turn, topic: Topic[Any]) -> None:
         super().__init__(f"to({topic.name})", turn)
-        self._topic = topic
+        self._topic = turn.placement.topic(topic)
 
     def take(self, value: object, frozen: bytes | None) -> None:
         self.turn.send(self._topic.encode(value))

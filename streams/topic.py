@@ -56,6 +56,8 @@ class Topic(Topics[T]):
             raise FlowError(f'partitioner= is {partitioner!r}. Give "murmur2" or "crc32".')
         self.key, self.partitioner = key, partitioner
         self.codec = JsonCodec(model) if codec is None else OtherCodec(model, codec, name)
+        self.plain = self if codec is None else Topic(name, model, key=key, partitioner=partitioner)
+        """Its twin in JSON, for work that must not reach a schema registry."""
 
     def __repr__(self) -> str:
         return f"Topic({self.name!r})"

@@ -10,7 +10,7 @@ from ingather.streams.errors import RecordError
 from ingather.streams.freezer import Freezer
 from ingather.streams.keys import Partitioner, partition_of
 from ingather.streams.route import Forwarded, Outbox, Rekeyed
-from ingather.streams.topic import Output
+from ingather.streams.topic import Output, Topic
 from ingather.tables.errors import Halt
 from ingather.tables.rows import Row
 from ingather.tables.state import State
@@ -35,6 +35,11 @@ class Placement:
     route: str
     dead_letters: str
     max_message_bytes: Mapping[str, int] = field(default_factory=dict)
+
+    is_offline: bool = False
+
+    def topic(self, topic: Topic[Any]) -> Topic[Any]:
+        return topic.plain if self.is_offline else topic
 
     def owner(self, key: str) -> int:
         return partition_of(key.encode(), self.partitions, self.partitioner)

@@ -155,19 +155,24 @@ async function keyPage(_, { flow, key }) {
     h("p", {}, `Partition ${owner.partition} on ${owner.owner} is `, health(owner), ". ",
       behind < BEHIND_MS ? `Its clock is ${seconds(Math.max(0, behind))} behind, which is normal.`
         : h("span", { class: "bad" }, `Its clock is held back by partition ${slowest.partition}, which is `, health(slowest), ` with a lag of ${number(slowest.lag) || "?"}.`)),
-    steps.length ? steps : h("p", {}, "No step holds anything for this key: it never came, failed, or has been forgotten."),
+    steps.length ? steps : h("p", {}, "No step holds anything for this key."),
+    story.dead_letters.length > 0 && [h("h2", {}, "Its recent dead letters"), letters(flow, story.dead_letters)],
   ];
 }
 
-async function lettersPage(_, { flow }) {
-  const { items } = await get(`flows/${flow}/dead-letters`, { limit: 100 });
+function letters(flow, items) {
   const rows = items.map(({ id, time_ms: time, step, reason, error, routing_key: key, origin, value }) => [
     id, moment(time), step, `${reason}: ${error}`,
     key == null ? "" : link({ flow, key }, key),
     origin ? `${origin.topic} ${origin.partition}:${origin.offset}` : "",
     h("code", {}, value ?? ""),
   ]);
-  return [h("h2", {}, "Latest dead letters"), table(["Id", "Written", "Step", "Reason", "Key", "Origin", "Value"], rows, "There are none.")];
+  return table(["Id", "Written", "Step", "Reason", "Key", "Origin", "Value"], rows, "There are none.");
+}
+
+async function lettersPage(_, { flow }) {
+  const { items } = await get(`flows/${flow}/dead-letters`, { limit: 100 });
+  return [h("h2", {}, "Latest dead letters"), letters(flow, items)];
 }
 
 let shown = 0;

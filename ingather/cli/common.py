@@ -47,9 +47,13 @@ class Project:
 
     def __init__(self, name: str) -> None:
         module, _, self._attribute = name.partition(":")
-        sys.path.insert(0, str(Path.cwd()))
+        file = Path(module)
+        is_path = module.endswith(".py") or "/" in module
+        sys.path[:0] = [str(Path.cwd()), *[str(file.parent.resolve())] * is_path]
         try:
-            self._module = importlib.import_module(module.removesuffix(".py").replace("/", "."))
+            self._module = importlib.import_module(
+                file.name.removesuffix(".py") if is_path else module
+            )
         except ModuleNotFoundError as error:
             raise click.BadParameter(str(error), param_hint="-A") from error
         except FlowError as error:
@@ -71,6 +75,8 @@ class Project:
 
     @cached_property
     def flows(self) -> list[Flow]:
+        if isinstance(named := getattr(self._module, self._attribute, None), Flow):
+            return [named]
         if hasattr(self._module, self._attribute or "app"):
             return [runtime.flow for runtime in self.attached.runtimes.values()]
         return [value for value in vars(self._module).values() if isinstance(value, Flow)]

@@ -141,24 +141,29 @@ def send(
 ) -> None:
     """Send a CSV or JSON Lines file to a topic, each record under its routing key."""
     topic, tally = project.topic(topic_name), _Tally()
+    if not file.is_file():
+        raise click.UsageError("The file is read twice, so it cannot be a pipe. Save it first.")
     if not topic.codec.shape.fields and topic.codec.model is bytes:
         raise click.UsageError("That topic carries commands. Send those with a Client.")
+
+    refused: set[int] = set()
 
     async def produce(progress: Callable[[int], None]) -> None:
         settings = project.settings
         async with Client(settings.pop("bootstrap_servers"), **settings) as client:
-            rows = (
-                row
-                for row in read_file(file, topic, Dialect(**dialect), progress)
-                if not isinstance(row, BadRow)
-            )
-            while batch := [row.output for row in islice(rows, _SEND_BATCH)]:
+            rows = read_file(file, topic, Dialect(**dialect), progress)
+            while chunk := list(islice(rows, _SEND_BATCH)):
+                batch = [row.output for row in chunk if not isinstance(row, BadRow)]
+                for row in chunk:  # the topic's codec can refuse what the model took
+                    if isinstance(row, BadRow) and row.line not in refused:
+                        tally.bad(row)
                 await asyncio.wait_for(client.write_all(topic, batch), 60)
                 tally["sent"] += len(batch)
 
     with progress_bar(2 * file.stat().st_size, "Sending") as bar:
-        for row in read_file(file, topic, Dialect(**dialect), bar.update):
+        for row in read_file(file, topic.plain, Dialect(**dialect), bar.update):
             if isinstance(row, BadRow):
+                refused.add(row.line)
                 tally.bad(row)
         if tally and not skip_bad:
             raise click.ClickException(
@@ -187,9 +192,14 @@ def send(
     help="How many to start with.",
 )
 @click.option("--follow", "-f", is_flag=True, help="Go on until interrupted.")
+@flow_option
 @json_option
-def tail(project: Project, topic_name: str, last: int, follow: bool, as_json: bool) -> None:
-    """Print a topic's latest committed records, decoded."""
+def tail(
+    project: Project, flow_name: str | None, topic_name: str, last: int, follow: bool, as_json: bool
+) -> None:
+    """Print a topic's latest committed records, decoded. `dead-letters` names the flow's own."""
+    if topic_name == DEAD_LETTERS.name:
+        topic_name = f"{project.app.conf.id}-{project.flow(flow_name).name}-{topic_name}"
     is_letters = topic_name.startswith(project.app.conf.id) and topic_name.endswith("-dead-letters")
     topic = (
         Topic(topic_name, DeadLetter, key=lambda letter: "")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import urllib.error
 import urllib.request
@@ -45,6 +46,8 @@ _BEHIND_S = 5
 @json_option
 def why(key: str, url: str, flow_name: str | None, as_json: bool) -> None:
     """Tell what each step holds for a routing key, and what it waits for."""
+    if not url.startswith(("http://", "https://")):
+        raise click.UsageError("--url starts with http:// or https://.")
     for flow in [flow_name] if flow_name else _get(url, "flows"):
         story = _get(url, f"flows/{quote(flow)}/key?{urlencode({'key': key})}")
         for line in [as_line({"flow": flow, **story})] if as_json else _tell(flow, story):
@@ -81,7 +84,9 @@ def _tell(flow: str, story: dict[str, Any]) -> Iterator[str]:
             elif value:
                 yield f"    {name.replace('_', ' ')}: {as_line(value)}"
     if not story["steps"]:
-        yield "  No step holds anything for it: it never came, failed, or has been forgotten."
+        yield "  No step holds anything for it."
+    for letter in story["dead_letters"]:
+        yield "  dead letter {id} in {step}: {reason}: {error}".format_map(letter)
     behind_s = datetime.now(UTC).timestamp() - owner.get("clock_ms", 0) / 1000
     if behind_s > _BEHIND_S:
         cause = slowest["problem"] or f"{slowest.get('lag', 0):,} offsets to read"
@@ -110,8 +115,15 @@ def _moment(time_ms: int) -> str:
     metavar="N",
     help="Skip event N, which failed and has none behind it.",
 )
+@json_option
 def release(
-    project: Project, flow_name: str | None, step: str, key: str, answer: bool, skip: int | None
+    project: Project,
+    flow_name: str | None,
+    step: str,
+    key: str,
+    answer: bool,
+    skip: int | None,
+    as_json: bool,
 ) -> None:
     """Close a key's group as its deadline would, or skip the gap in its event numbers."""
     from ingather.agents.repair import ordering
@@ -122,14 +134,17 @@ def release(
     if step not in steps:
         raise click.UsageError(f"These steps can be released: {', '.join(steps) or 'none'}.")
 
+    is_group = flow.graph.steps[step].kind.startswith("gather")
+    if (skip is not None) if is_group else answer:
+        raise click.UsageError("--answer is for a group, and --skip for a resequencer.")
+
     async def ask() -> None:
         async with Site(project.app, flow).look() as site, ordering(site) as give:
             await give(Release(as_text(key, "key"), step, answer, skip))
 
     on_kafka(ask())
-    click.echo(
-        "Kafka holds the request, and the key's worker will carry it out. See `ingather why`."
-    )
+    note = "Requested. If nothing waits under that key, nothing happens. See `ingather why`."
+    click.echo(as_line({"step": step, "key": key, "outcome": "requested"}) if as_json else note)
 
 
 @click.command(cls=Command)
@@ -173,6 +188,8 @@ def redrive(
     """
     from ingather.agents import repair
 
+    if not all(re.fullmatch(r"\d+:\d+", id) for id in ids):
+        raise click.UsageError("--id is a partition and an offset, such as 3:17.")
     tally: Counter[str] = Counter()
     since_ms = since.replace(tzinfo=UTC).timestamp() * 1000 if since else 0
 
@@ -186,7 +203,10 @@ def redrive(
             )
             if not matches or posted.time_ms < since_ms or (ids and posted.id not in ids):
                 continue
-            outcome, note = "would be redriven" if dry_run else "redriven", letter.error
+            outcome, note = (
+                "matching" if dry_run else "delivered" if sink_name else "requested",
+                letter.error,
+            )
             try:
                 item = await prepare(posted)
                 if not dry_run:
@@ -236,4 +256,6 @@ def redrive(
     click.echo(
         ", ".join(f"{n:,} {what}" for what, n in tally.items()) or "No letter matches.", err=True
     )
+    if tally and not sink_name:
+        click.echo("Letters stay in their topic. The flow skips those it took before.", err=True)
     sys.exit(bool(tally["left"]))

@@ -155,6 +155,7 @@ def collect(flow):
 
 def copy(flow):
     def dawdle(event):
+        assert not os.environ.get("REFUSE")
         time.sleep(event.amount)
         return event
 

@@ -103,6 +103,23 @@ def test_redrive_takes_each_letter_once_into_the_step_that_failed(rig):
     rig.expect_records("in", 7)
 
 
+def test_one_keys_letters_show_in_its_story_and_are_redriven_in_order(rig):
+    rig.create("in")
+    rig.send("in", [{"key": "k", "n": n} for n in range(30)])
+    worker = rig.worker("copy", refuse=1)
+    rig.expect("flow-dead-letters", 30)
+    assert (
+        worker.cli("why", "k", "--url", f"http://127.0.0.1:{worker.port}").stdout.count(
+            "dead letter"
+        )
+        == 30
+    )
+    worker.stop().env["REFUSE"] = ""
+    worker.cli("redrive")
+    worker.start()
+    assert [event["n"] for event in rig.expect("out", 30)] == list(range(30))
+
+
 def test_redrive_calls_a_sink_again(rig):
     rig.create("in")
     rig.send("in", [{"key": "A", "n": 1, "does": "fail"}])

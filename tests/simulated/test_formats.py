@@ -1,4 +1,5 @@
 import dataclasses
+import enum
 import json
 import random
 from decimal import Decimal
@@ -6,7 +7,7 @@ from typing import Annotated
 
 import msgspec
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from examples import cloudevents, debezium
 from ingather import Flow, Header, Topic, Unavailable
@@ -83,9 +84,11 @@ def test_avro_on_the_wire_and_with_referenced_schemas(registry):
     registry.add("who", {"type": "enum", "name": "Who", "symbols": ["a", "b"]})
     schema = {"type": "record", "name": "Reply", "fields": [{"name": "who", "type": "Who"}]}
     registry.add("replies-value", schema, [{"name": "Who", "subject": "who", "version": 1}])
-    topic = Topic("replies", Reply, key=by_key, codec=Avro(registry.url))
-    assert topic.encode(Reply(who="b")).value == b"\0\0\0\0\2\2"
-    assert topic.decode(b"\0\0\0\0\2\0") == Reply(who="a")
+    who = enum.Enum("Who", {"A": "a", "B": "b"})
+    model = create_model("Reply", who=who)
+    topic = Topic("replies", model, key=lambda reply: reply.who, codec=Avro(registry.url))
+    assert topic.encode(model(who=who.B)).value == b"\0\0\0\0\2\2"
+    assert topic.decode(b"\0\0\0\0\2\0") == model(who=who.A)
 
 
 @pytest.mark.parametrize("status", [401, 404, 500, None])

@@ -8,10 +8,11 @@ from typing import Literal
 
 import pytest
 from click.testing import CliRunner
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from examples import shop
 from ingather import Flow, Topic
+from ingather.avro import Avro
 from ingather.cli import main
 from ingather.files import BadRow, Dialect, FileError, read_file
 from ingather.replay import replay
@@ -67,6 +68,11 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
         ("a;1;01/02/2024", "sold_at", "--dates"),
         ("a;1;March 2024", "sold_at", "whole date"),
         ("a;1;4 March 2024 10:00 CST", "sold_at", "several offsets"),
+        ("a;1 2;2024-01-01", "price", "not a number"),
+        ("a;10²;2024-01-01", "price", "not a number"),
+        ("a;1;24-01-02", "sold_at", "four digits"),
+        ("a;1;Thu 01/02/2024", "sold_at", "--dates"),
+        ('a;"1" x;2024-01-01', "", "quote"),
         ("a;cheap;2024-01-01", "price", "'cheap'"),
         (";1;2024-01-01", "order_id", "empty"),
         ("a;1", "sold_at", "ends before"),
@@ -80,6 +86,44 @@ def test_a_bad_or_ambiguous_row_is_named_by_line_and_field(tmp_path, row, field,
     )
     assert (line, found, good.order_id) == (5, field, "b")
     assert cause in problem
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("2024-01-02 10:00 GMT+1", "2024-01-02T10:00+01:00"),
+        ("10:30 01/02/2024", "2024-02-01T10:30"),
+        ("01 02 2024", "2024-02-01"),
+        ("20240102120000", "2024-01-02T12:00"),
+        ("1704189600", "2024-01-02T10:00Z"),
+    ],
+)
+def test_dates_that_are_easily_misread(tmp_path, cell, moment):
+    [sale] = read(tmp_path, f"order_id,price,sold_at\na,1,{cell}\n", dates="dmy")
+    assert sale.sold_at == datetime.fromisoformat(moment)
+
+
+def test_one_odd_number_does_not_change_what_the_others_mean(tmp_path):
+    doubtful, odd = read(
+        tmp_path, 'order_id,price,sold_at\na,1.250,2024-01-01\nb,"1,5",2024-01-01\n'
+    )
+    assert ("--decimal" in doubtful[2], odd.price) == (True, Decimal("1.5"))
+
+
+def test_aliases_choices_and_avro_topics_need_nothing_outside(tmp_path):
+    class Shipment(BaseModel, populate_by_name=True):
+        qty: int = Field(1, validation_alias="quantity")
+        region: Literal["NA", "EU"] | None
+
+    flow = Flow("test")
+    into, out = (
+        Topic(n, Shipment, key=lambda s: s.qty, codec=Avro("http://127.0.0.1:1")) for n in "ab"
+    )
+    flow.read(into).to(out)
+    (tmp_path / "s.csv").write_text("quantity,region\n7,NA\n")
+    assert [item.value for item in replay(flow, {into: tmp_path / "s.csv"})] == [
+        Shipment(qty=7, region="NA")
+    ]
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):
