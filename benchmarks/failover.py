@@ -1,13 +1,16 @@
 #!/usr/bin/env python3
-"""How soon work resumes on a warm standby: two workers, a million keys, and one SIGKILL."""
+"""Two workers with a million keys: what paging costs, and how soon work resumes after a kill."""
 
 import argparse
 import json
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -15,7 +18,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 from referee import Worker
 
-from ingather.broker import Broker
+from ingather.broker import Broker, free_port
 
 PARTITIONS, PROBES = 8, 200
 
@@ -47,7 +50,29 @@ def measure(address, folder, keys):
         if [json.loads(result.value())["id"] for result in results] != ["ppppp5"] * len(lines):
             sys.exit("Results are missing or wrong.")
 
-    command = f"exec {sys.executable} -m faust -A projection_job worker --without-web -l info"
+    ports = [free_port(), free_port()]
+
+    def page_ms(after, pages=30):
+        """The median over pages of 50 keys, which one worker joins from both."""
+        times = []
+        for _ in range(pages):
+            started = time.perf_counter()
+            url = f"http://127.0.0.1:{ports[0]}/ingather/api/flows/lines/table?name=lines"
+            with urllib.request.urlopen(f"{url}&after={after}") as response:
+                after = json.load(response)["reached"]
+            times.append(time.perf_counter() - started)
+        return round(1000 * statistics.median(times), 1)
+
+    def result_ms(lines):
+        times = []
+        for line in lines:
+            started = time.perf_counter()
+            finish([line])
+            times.append(time.perf_counter() - started)
+        return round(1000 * statistics.median(times), 1)
+
+    web = f"--web-bind 127.0.0.1 --web-port $((WORKER ? {ports[1]} : {ports[0]}))"
+    command = f"exec {sys.executable} -m faust -A projection_job worker {web} -l info"
     env = os.environ | {
         "BOOTSTRAP": address,
         "APP_ID": "failover",
@@ -62,6 +87,11 @@ def measure(address, folder, keys):
         time.sleep(5)
         if any("warm standby" not in worker.log.read_text() for worker in workers):
             sys.exit("The workers did not both stand by.")
+        paging = {"page_ms_at_start_middle_end": [page_ms(after) for after in ("", "5", "99")]}
+        paging["result_ms_alone"] = result_ms(range(PROBES, PROBES + 50))
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(page_ms, "", 500)
+            paging["result_ms_while_paging"] = result_ms(range(PROBES + 50, PROBES + 100))
         victim.kill()
         killed = time.time()
         finish(range(PROBES))
@@ -74,6 +104,7 @@ def measure(address, folder, keys):
     reassigned = datetime.strptime(stamp, "%Y-%m-%d %H:%M:%S,%f").timestamp()
     return {
         "keys": keys,
+        **paging,
         "kill_to_reassignment_s": round(reassigned - killed, 2),
         "reassignment_to_results_s": round(resumed - reassigned, 2),
     }
