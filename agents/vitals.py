@@ -22,7 +22,7 @@ class Vitals:
         # A first checkpoint is no sign of life, as a task that keeps failing writes one each time.
         signs: object = ("restoring", store_offset) if not self.problem else self._signs
         if session and session.has_moved:
-            signs, self.problem = (session.progress, session.commits), ""
+            signs, self.problem = (session.progress[0].clock_ms, session.commits), ""
         elif session:
             signs = self._signs
         if signs != self._signs:
