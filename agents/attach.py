@@ -12,6 +12,7 @@ from typing import Any, overload
 
 import faust
 from aiokafka.producer import sender
+from faust.assignor.leader_assignor import LeaderAssignor
 from faust.assignor.partition_assignor import PartitionAssignor
 from faust.cli.base import AppCommand
 
@@ -19,6 +20,7 @@ from ingather.agents.accept_loss import mend
 from ingather.agents.assignor import Assignor
 from ingather.agents.delivery import Consumer
 from ingather.agents.inbox import SqlInbox
+from ingather.agents.leader import PatientLeaderAssignor
 from ingather.agents.offline import Say
 from ingather.agents.pages import Pages
 from ingather.agents.pump import Pump
@@ -126,6 +128,8 @@ def _prepare(app: faust.App) -> Assignor:
     if type(app.assignor) is not PartitionAssignor:
         raise FlowError("ingather brings its own assignor. Remove the PartitionAssignor setting.")
     assignor = app.assignor = Assignor(app, _weight())
+    if app.conf.SETTINGS["LeaderAssignor"].on_get(app.conf) is LeaderAssignor:
+        app.conf.LeaderAssignor = PatientLeaderAssignor  # type: ignore[assignment]
     for name, value in _QUICKER.items():
         setting = app.conf.SETTINGS[name]
         if setting.on_get(app.conf) == setting.default:  # reading it plainly would freeze it

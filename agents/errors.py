@@ -1,5 +1,8 @@
 """Which failures pass, and which stop a worker."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+
 from aiokafka import errors as kafka
 
 from ingather.tables.errors import Halt
@@ -20,6 +23,8 @@ class Retake(Exception):
 
 
 PASSING = (kafka.KafkaError, TimeoutError, OSError)
+
+_SETUP_TIMEOUT_S = 60
 
 _PERMANENT = (
     kafka.TopicAuthorizationFailedError,
@@ -47,6 +52,20 @@ def halt_if_permanent(error: BaseException, doing: str) -> None:
             f"{error.__cause__ or error!r}. Nothing is lost. Correct the right or the setting, "
             "then start the worker again."
         ) from error
+
+
+async def keep_trying(set_up: Callable[[], Awaitable[None]], doing: str) -> None:
+    deadline = asyncio.get_running_loop().time() + _SETUP_TIMEOUT_S
+    while True:
+        try:
+            return await set_up()
+        except PASSING as error:
+            halt_if_permanent(error, doing)
+            if asyncio.get_running_loop().time() > deadline:
+                raise Halt(
+                    f"Kafka failed for {_SETUP_TIMEOUT_S} s while {doing}: {error!r}"
+                ) from error
+            await asyncio.sleep(0.1)
 
 
 def check(code: int, subject: object) -> None:

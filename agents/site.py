@@ -1,6 +1,5 @@
 """Where one flow lives in one app: its topics, its partition count and its folder."""
 
-import asyncio
 import contextlib
 import fcntl
 import logging
@@ -12,7 +11,7 @@ from typing import Self
 import faust
 
 from ingather.agents.cluster import Cluster, Partition
-from ingather.agents.errors import PASSING, halt_if_permanent
+from ingather.agents.errors import keep_trying
 from ingather.agents.fetcher import Cursor, Fetcher
 from ingather.agents.needs import READ, WRITE, Need, merged, provide
 from ingather.agents.settings import connection_settings
@@ -34,7 +33,6 @@ _ROUTE_CONFIG = {
 }
 _MUST_MATCH = ("cleanup.policy", "retention.ms", "retention.bytes")
 _DEFAULT_DELETE_RETENTION_MS = 86_400_000
-_SETUP_TIMEOUT_S = 60
 
 
 class Names:
@@ -140,17 +138,7 @@ class Site:
             yield
 
     async def _connect(self) -> None:
-        deadline = asyncio.get_running_loop().time() + _SETUP_TIMEOUT_S
-        while True:
-            try:
-                await self.cluster.client.bootstrap()
-                await self._set_up()
-                break
-            except PASSING as error:
-                halt_if_permanent(error, "the flow's topics were being set up")
-                if asyncio.get_running_loop().time() > deadline:
-                    raise Halt(f"The flow's topics could not be set up: {error!r}") from error
-                await asyncio.sleep(0.1)
+        await keep_trying(self._set_up, "the flow's topics were being set up")
         for name in self.flow.graph.sources.keys() - self.cluster.sizes.keys():
             log.warning("%s waits for the topic %s to be created", self.flow.name, name)
 
@@ -196,6 +184,7 @@ class Site:
         return sizes.get(self.names.assignment, wanted)
 
     async def _set_up(self) -> None:
+        await self.cluster.client.bootstrap()
         if not self._is_counted:
             self.partitions = await self._partition_count()
             with contextlib.suppress(Halt):  # it is listed with the others below
