@@ -71,6 +71,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
         self.dead_letters = f"{self.group}-dead-letters"
         self._windows: dict[int, _Window] = {}
         self._tenure: asyncio.Task[None] | None = None
+        self._is_resigning = False
         self._leave, self._stop, self._stopped = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._stopped.set()
 
@@ -117,7 +118,8 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         self._member.pause(*assigned)
-        if not (self._tenure and self._tenure.exception()):  # `run` has yet to report that one
+        has_failed = self._tenure and self._tenure.exception()  # and `run` has yet to report it
+        if not (has_failed or self._is_resigning):
             self._leave.clear()
             self._tenure = asyncio.create_task(self._serve([tp.partition for tp in assigned]))
 
@@ -151,9 +153,14 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
         stack.push_async_callback(_leave_group, self._member)
         await self._producer.start()
         await self._member.start()
-        stack.push_async_callback(self.on_partitions_revoked, [])
+        self._is_resigning = False
+        stack.push_async_callback(self._resign)
         self._member.subscribe([self._topic], listener=self)
         return True
+
+    async def _resign(self) -> None:
+        self._is_resigning = True  # a rebalance can still hand out partitions as the member leaves
+        await self.on_partitions_revoked([])
 
     async def _provide_dead_letters(self) -> None:
         cluster, conf, topic = self._cluster, self._app.conf, self.dead_letters

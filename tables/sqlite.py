@@ -27,9 +27,9 @@ class Sqlite:
         try:
             await db.execute(f"PRAGMA busy_timeout = {lock_wait_ms(timeout_s) or 60_000}")
             await db.execute("BEGIN IMMEDIATE")
-            # A handler's commit() or executescript() would part its writes from their ids.
-            await db.set_authorizer(_forbid_ending)
             try:
+                # A handler's commit() or executescript() would part its writes from their ids.
+                await db.set_authorizer(_forbid_ending)
                 yield db
             finally:
                 await db.set_authorizer(None)
