@@ -190,3 +190,25 @@ async def test_a_locked_table_is_waited_for_and_a_wrong_database_is_a_stop(datab
         assert await (await db.execute("SELECT * FROM effects")).fetchall() == [(1,)]
     with pytest.raises(Halt, match="does not exist"):
         await deliver(f"{database}x")
+
+
+async def test_a_cancellation_at_any_statement_leaves_sqlite_usable(tmp_path, monkeypatch):
+    async with sqlite.Inbox(tmp_path / "db", remember=HOUR) as inbox:
+        async with inbox.database.transaction() as db:
+            await db.execute("CREATE TABLE effects (n integer)")
+        await inbox.purge()
+        execute, left = db._execute, 0
+
+        async def cancelling(*arguments, **options):
+            nonlocal left
+            if (left := left - 1) == 0:
+                asyncio.current_task().cancel()
+            return await execute(*arguments, **options)
+
+        monkeypatch.setattr(db, "_execute", cancelling)
+        for n in range(1, 8):
+            left = n
+            with pytest.raises(asyncio.CancelledError):
+                await asyncio.create_task(inbox.handle("a", [n], insert, id=str))
+            await inbox.handle("a", [n], insert, id=str)
+        assert await column(inbox) == list(range(1, 8))
