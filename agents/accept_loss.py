@@ -4,8 +4,9 @@ import uuid
 
 import faust
 
+from ingather.agents.clock import now_ms
 from ingather.agents.offline import Say, hold, wait_until_stopped
-from ingather.agents.restore import ChangelogLost, InputLost, now_ms, replay, restore, verify
+from ingather.agents.restore import ChangelogLost, InputLost, replay, restore, verify
 from ingather.agents.site import Site
 from ingather.agents.writer import Writer
 from ingather.streams.engine import Commit

@@ -90,7 +90,7 @@ def committed_batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[t
 class Fetcher:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._cursors: set[Cursor] = set()
+        self._cursors: list[Cursor] = []
         self._in_flight: dict[int, asyncio.Task[None]] = {}
         self._changed = asyncio.Event()
         self._dispatching: asyncio.Task[None] | None = None
@@ -103,7 +103,7 @@ class Fetcher:
     @contextlib.contextmanager
     def open(self, cursor: Cursor) -> Iterator[Cursor]:
         self._dispatching = self._dispatching or asyncio.create_task(self._dispatch())
-        self._cursors.add(cursor)
+        self._cursors.append(cursor)
         self._changed.set()
         try:
             yield cursor

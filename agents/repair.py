@@ -8,10 +8,11 @@ from typing import NamedTuple
 import msgspec
 from aiokafka import AIOKafkaProducer
 
+from ingather.agents.clock import now_ms
 from ingather.agents.cluster import Cluster, stop_producer
 from ingather.agents.delivery import Consumer, Event
 from ingather.agents.fetcher import Fetcher
-from ingather.agents.restore import find_record, now_ms
+from ingather.agents.restore import find_record
 from ingather.agents.site import Site
 from ingather.streams.backlog import StoredRecord
 from ingather.streams.dead_letters import describe

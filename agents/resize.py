@@ -11,10 +11,11 @@ from pathlib import Path
 
 import faust
 
+from ingather.agents.clock import now_ms
 from ingather.agents.cluster import Cluster
 from ingather.agents.needs import Need
 from ingather.agents.offline import Say, hold, wait_until_stopped
-from ingather.agents.restore import now_ms, restore, starting_positions
+from ingather.agents.restore import restore, starting_positions
 from ingather.agents.settings import connection_settings
 from ingather.agents.site import Names, Site
 from ingather.agents.writer import Writer

@@ -2,8 +2,8 @@
 
 import contextlib
 import logging
-import time
 
+from ingather.agents.clock import now_ms
 from ingather.agents.cluster import Partition
 from ingather.agents.errors import DataLost
 from ingather.agents.fetcher import Fetcher
@@ -31,10 +31,6 @@ class InputLost(DataLost):
             f"{position.offset}, and {how}",
             "it moves on to the first record that the topic still holds",
         )
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 async def restore(site: Site, partition: int, store: Store) -> None:

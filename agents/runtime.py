@@ -14,9 +14,9 @@ from faust.web.exceptions import ServiceUnavailable
 
 from ingather.agents.board import Board
 from ingather.agents.client import TIMEOUT, Client
+from ingather.agents.clock import now_ms
 from ingather.agents.cluster import HIGH_WATERMARK
 from ingather.agents.errors import PASSING, Retake, halt_if_permanent
-from ingather.agents.restore import now_ms
 from ingather.agents.session import Session
 from ingather.agents.settings import connection_settings
 from ingather.agents.site import Names, Site
@@ -26,7 +26,7 @@ from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text
 from ingather.streams.reader import Reader
 from ingather.streams.table import Table
-from ingather.tables.errors import Halt
+from ingather.tables.errors import CorruptStore, Halt
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class Runtime:
             try:
                 step, stored = self.reader(text).engine.look_up(table.name, text)
                 return None if stored is None else step.decode(stored)
-            except NotHeld:
+            except (NotHeld, CorruptStore):
                 is_settled = self._services and not self.app.rebalancing
                 if not self.app.in_worker or (is_settled and self.owner(text) not in self._actives):
                     raise

@@ -4,11 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
+from ingather.agents.clock import now_ms
 from ingather.agents.cluster import Partition
 from ingather.agents.errors import Retake
 from ingather.agents.fetcher import Cursor
 from ingather.agents.progress import Marks
-from ingather.agents.restore import now_ms
 from ingather.agents.writer import Writer
 from ingather.streams.backlog import merge
 from ingather.streams.engine import Engine, Times

@@ -57,9 +57,10 @@ class Task:
         return Store(self._site.folder / str(self.partition))
 
     def observe(self) -> None:
-        self.vitals.observe(
-            self.session, self._store.offset if not self.session and "_store" in vars(self) else 0
-        )
+        store: Store | None = vars(self).get("_store")
+        if self.session and store and store.damage:  # a page or an agent came upon it
+            self.session.end(store.damage)
+        self.vitals.observe(self.session, store.offset if store else 0)
 
     def close(self) -> None:
         if "_store" in vars(self):

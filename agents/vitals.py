@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from ingather.agents.restore import now_ms
+from ingather.agents.clock import now_ms
 from ingather.agents.session import Session
 
 STALLED_MS = 15_000

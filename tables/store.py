@@ -42,6 +42,10 @@ def _options() -> rocksdict.Options:
 class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.offset = 0
+        """The changelog offset that comes after what the store holds."""
+        self.damage: CorruptStore | None = None
+        """What any reader has run into, for the task that can rebuild it."""
         # The changelog is the write-ahead log. Memtables reach the disk whole and in order, so
         # after a crash the store is an earlier, consistent one, with the offset to go on from.
         self._unlogged = rocksdict.WriteOptions()
@@ -49,13 +53,7 @@ class Store:
         try:
             self._open()
         except CorruptStore:
-            shutil.rmtree(path)
-            self._open()
-
-    @property
-    def offset(self) -> int:
-        """The changelog offset that comes after what the store holds."""
-        return int(self.get(_OFFSET) or 0)
+            self.clear()
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -100,6 +98,7 @@ class Store:
             self._db.write(batch, self._unlogged)
         except Exception as error:
             raise self._explain(error) from error
+        self.offset = offset
 
     def clear(self) -> None:
         self.close()
@@ -117,11 +116,13 @@ class Store:
             self._db = rocksdict.Rdict(str(self._path), _options())
         except Exception as error:
             raise self._explain(error) from error
+        self.offset, self.damage = int(self.get(_OFFSET) or 0), None
 
     def _explain(self, error: Exception) -> Halt:
         # rocksdict raises plain Exceptions, which carry RocksDB's status as text.
         if "Corruption" in str(error) or "No such file" in str(error):
-            return CorruptStore(f"The store in {self._path} is damaged: {error}")
+            self.damage = CorruptStore(f"The store in {self._path} is damaged: {error}")
+            return self.damage
         return Halt(
             f"RocksDB cannot use {self._path}: {error}. Nothing is lost, as Kafka holds the state. "
             "Free space or repair the disk, then start the worker again."
