@@ -1,4 +1,7 @@
-"""A real single-node Kafka on loopback, for demos and tests. Maven fetches it once."""
+"""A real single-node Kafka on loopback, for demos and tests. Maven fetches it once.
+
+INGATHER_KAFKA_VERSION picks another release of Kafka 4.
+"""
 
 import os
 import shutil
@@ -10,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-KAFKA_VERSION = "4.3.1"
+KAFKA_VERSION = os.environ.get("INGATHER_KAFKA_VERSION") or "4.3.1"
 
 _CLUSTER_ID = "aW5nYXRoZXItbG9jYWwtMQ"  # any 16 bytes; being fixed, it lets brokers join up
 _START_TIMEOUT_S = 90
