@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: demo test chaos lint bench java services constraints
+.PHONY: demo test chaos lint bench growth java services constraints
 
 demo: $(INSTALLED)
 	-@$(MAKE) --no-print-directory java
@@ -24,9 +24,12 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED) java services
-	$(BIN)/python benchmarks/compare.py $(ARGS)
-	$(BIN)/python benchmarks/failover.py
-	$(BIN)/python benchmarks/effects.py
+	status=0; for tool in compare wide growth failover effects; do \
+		$(BIN)/python benchmarks/$$tool.py $(ARGS) || status=1; \
+	done; $(BIN)/python benchmarks/report.py && exit $$status
+
+growth: $(INSTALLED) java
+	$(BIN)/python benchmarks/growth.py $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,16 +1,20 @@
-"""The referee's job on ingather: the public API, pydantic models and default settings."""
+"""The referee's job on ingather: the public API, pydantic models and default settings.
+
+With STRUCTS=1 the model is a msgspec Struct.
+"""
 
 import os
 from datetime import timedelta
 
 import faust
+from msgspec import Struct
 from pydantic import BaseModel
 
 from ingather import Flow, Topic
 from ingather.faust import attach
 
 
-class Bid(BaseModel):
+class Bid(Struct if os.environ.get("STRUCTS") else BaseModel):
     id: str
     auction: str
     item: str

@@ -1,77 +1,77 @@
 #!/usr/bin/env python3
-"""`make bench`: ingather and its rivals on the referee's job, side by side, each on one core."""
+"""ingather and its rivals on the referee's jobs, in turns, each on one core."""
 
-import argparse
-import json
-import os
+import re
 import statistics
 import subprocess
-import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
-from ingather.broker import Broker
+import referee
+import report
+from sitting import Sitting, options
+from worker import HERE, Failed, faust_worker
 
-HERE = Path(__file__).parent
-WORKER = f"exec {sys.executable} -m faust -A {{}}_job worker --without-web"
-INGATHER = WORKER.format("auction")
+INGATHER, STREAMS = faust_worker("auction_job"), "exec rivals/rival streams"
+PROJECTION, LIVE = ["--job", "projection"], ["--rate", 2000]
 
-# A command, its share of the bids, and options. The slower systems get fewer, to take as long.
+# A command, its records, and the referee's options. The slow systems get fewer, to take as long.
 SYSTEMS = {
-    "ingather": (INGATHER, 1, []),
-    "forwarded": (INGATHER, 1, ["--partitioner", "consistent_random"]),
-    "projection": (WORKER.format("projection"), 1, ["--job", "projection"]),
-    "streams": ("COMMIT_MS=1000 exec rivals/rival streams", 1, []),
-    "quix": ("COMMIT_MS=1000 exec rivals/rival quix", 0.3, []),
-    "faust": ("exec rivals/rival faust", 0.04, []),
+    "ingather": (INGATHER, 5_000_000, []),
+    "streams": (f"COMMIT_MS=1000 {STREAMS}", 5_000_000, []),
+    "structs": (f"STRUCTS=1 {INGATHER}", 5_000_000, []),
+    "folded": (f"FOLDED=1 COMMIT_MS=1000 {STREAMS}", 5_000_000, []),
+    "loop": ("exec rivals/rival loop", 5_000_000, []),
+    "quix": ("COMMIT_MS=1000 exec rivals/rival quix", 750_000, []),
+    "faust": ("exec rivals/rival faust", 150_000, []),
+    "projection-ingather": (faust_worker("projection_job"), 3_000_000, PROJECTION),
+    "projection-streams": (f"JOB=Projection COMMIT_MS=1000 {STREAMS}", 3_000_000, PROJECTION),
+    "latency-ingather": (INGATHER, 40_000, LIVE),
+    "latency-streams": (f"COMMIT_MS=10 {STREAMS}", 40_000, LIVE),
 }
+FIGURES = ["bids", "bids_per_s", "cpu_us_per_bid", "peak_mb", "p50_ms", "p99_ms"]
 
 
-def referee(address, core, command, *options):
-    arguments = ["--bootstrap", address, "--cpu", str(core), *map(str, options), command]
-    done = subprocess.run(
-        [sys.executable, "referee.py", *arguments], cwd=HERE, stdout=subprocess.PIPE
-    )
-    if done.returncode:
-        sys.exit(f"`{command}` was not exact: {done.stdout.decode()}")
-    return json.loads(done.stdout)
+def race(sitting: Sitting, feeds: dict, command: str, records: int, more: list) -> dict:
+    args = referee.parse("--cpu", sitting.core, "--bids", sitting.sized(records), *more, command)
+    feed = feeds.get((args.job, args.bids, args.rate)) or referee.Feed(sitting.kafka, args)
+    if not args.rate:  # every system, in every run, reads the very same backlog
+        feeds[args.job, args.bids, args.rate] = feed
+    with sitting.scratch() as folder:
+        found = referee.race(sitting.kafka, args, feed, Path(folder))
+        if not referee.is_exact(found):
+            raise Failed(f"not exact: {found}\n{Path(folder, 'worker0.log').read_text()[-2000:]}")
+    if "note" in found:
+        raise Failed("exact, but too short to time: raise --scale")
+    return {name: found[name] for name in FIGURES if name in found}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bids", type=int, default=5_000_000)
+def warm_up(sitting: Sitting) -> None:
+    """A fresh broker is slow at small transactions until its JIT has seen many."""
+    live = ["--rate", 5000, "--warm-up", 2]
+    sitting.attempt("warm-up", partial(race, sitting, {}, INGATHER, 100_000, live))
+
+
+def medians(runs: list[dict]) -> dict:
+    if failed := [run for run in runs if "failed" in run]:
+        return failed[0] | {"runs": runs}
+    return {name: statistics.median(run[name] for run in runs) for name in runs[0]} | {"runs": runs}
+
+
+def main() -> None:
+    parser = options(__doc__, SYSTEMS)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument(
-        "--against", nargs="*", default=list(SYSTEMS)[1:], choices=list(SYSTEMS)[1:]
-    )
-    args = parser.parse_args()
-    core, *others = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, others or [core])  # the broker and the referee inherit this
-    for name in args.against:
-        if "rivals/" in SYSTEMS[name][0]:
-            subprocess.run([HERE / "rivals" / "rival", name, "--install"], check=True)
-
-    reports = {name: [] for name in ["ingather", *args.against]}
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
-        referee(broker.address, core, INGATHER, "--bids", 500_000)  # warms the broker up
-        for _ in range(args.runs):
-            for name in reports:
-                command, share, options = SYSTEMS[name]
-                report = referee(
-                    broker.address, core, command, "--bids", int(args.bids * share), *options
-                )
-                print(name, json.dumps(report), flush=True)
-                if "bids_per_s" not in report:
-                    sys.exit("That was too short to time. Raise --bids.")
-                reports[name].append(report)
-
-    rates = {
-        name: statistics.median(r["bids_per_s"] for r in runs) for name, runs in reports.items()
-    }
-    print(f"\n{'system':10}{'bids/s':>10}{'peak MB':>10}{'ingather is':>14}")
-    for name, rate in rates.items():
-        peak = max(report["peak_mb"] for report in reports[name])
-        print(f"{name:10}{rate:10,.0f}{peak:10}{rates['ingather'] / rate:13.2f}x")
+    with Sitting("compare", parser.parse_args()) as sitting:
+        runs = {name: [] for name in sitting.chosen(SYSTEMS)}
+        for rival in set(re.findall(r"rivals/rival (\w+)", str([SYSTEMS[n][0] for n in runs]))):
+            subprocess.run([HERE / "rivals" / "rival", rival, "--install"], check=True)
+        warm_up(sitting)
+        feeds = {}
+        for _ in range(sitting.args.runs):
+            for name, done in runs.items():
+                done.append(sitting.attempt(name, partial(race, sitting, feeds, *SYSTEMS[name])))
+                sitting.record(name, medians(done))
+        print(report.compared(sitting.results()))
 
 
 if __name__ == "__main__":

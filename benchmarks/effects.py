@@ -1,38 +1,31 @@
 #!/usr/bin/env python3
 """Commands, a sink and the PostgreSQL inbox, each beside its yardstick. Workers get one core."""
 
-import argparse
 import asyncio
-import contextlib
 import itertools
-import json
 import os
 import re
 import statistics
 import sys
-import tempfile
 import time
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import psycopg
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from compare import INGATHER, referee
-from confluent_kafka.admin import AdminClient, NewTopic
-from effects_job import EVENTS, ORDER, SINK_EVENTS, Items
-from referee import Worker
+from compare import warm_up
+from effects_job import EVENTS, ORDER, Items
+from sitting import Sitting, options
+from worker import Worker, faust_worker
 
 from ingather import Client
-from ingather.broker import Broker
 from ingather.postgres import Inbox
 
-sys.path.append(str(Path(__file__).parents[1]))
-from tests.postgres import Postgres
-
-SECONDS, KEYS, IN_FLIGHT = 10, 1000, 500
+SECONDS, KEYS, IN_FLIGHT, SINK_EVENTS = 10, 1000, 500, 200_000
 
 
-async def closed_loop(call, callers, seconds=SECONDS):
+async def closed_loop(call, callers, seconds):
     """Calls a second, and their median wait in ms."""
     waits, numbers, end = [], itertools.count(), time.perf_counter() + seconds
 
@@ -45,18 +38,22 @@ async def closed_loop(call, callers, seconds=SECONDS):
     return round(len(waits) / seconds), round(statistics.median(waits) * 1000, 1)
 
 
-async def commands(address):
+async def commands(sitting, _):
+    address, seconds = sitting.kafka.address, SECONDS * sitting.args.scale
     async with Client(address) as client:
 
         def call(n):
             return client.call(ORDER, Items(sku=str(n % KEYS)))
 
-        await closed_loop(call, 50, 5)
-        (_, median_ms), (rate, _) = await closed_loop(call, 1), await closed_loop(call, IN_FLIGHT)
+        await call(0)  # the worker has started
+        await closed_loop(call, 50, seconds / 2)
+        _, median_ms = await closed_loop(call, 1, seconds)
+        rate, _ = await closed_loop(call, IN_FLIGHT, seconds)
     return {"call_p50_ms": median_ms, "calls_per_s": rate}
 
 
-async def echoes(address):
+async def echoes(sitting, _):
+    address, seconds = sitting.kafka.address, SECONDS * sitting.args.scale
     waiters = {}
     consumer = AIOKafkaConsumer("pong", bootstrap_servers=address, auto_offset_reset="earliest")
     async with consumer, AIOKafkaProducer(bootstrap_servers=address) as producer:
@@ -71,15 +68,17 @@ async def echoes(address):
             await waiter
 
         listening = asyncio.create_task(listen())
-        await closed_loop(call, 50, 5)
-        rate, _ = await closed_loop(call, IN_FLIGHT)
+        await call(0)  # the worker has started
+        await closed_loop(call, 50, seconds / 2)
+        rate, _ = await closed_loop(call, IN_FLIGHT, seconds)
         listening.cancel()
     return {"echoes_per_s": rate}
 
 
-async def sink(address, worker):
+async def sink(sitting, worker):
+    address = sitting.kafka.address
     async with AIOKafkaProducer(bootstrap_servers=address, linger_ms=20) as producer:
-        for n in range(SINK_EVENTS):
+        for n in range(sitting.sized(SINK_EVENTS)):
             record = EVENTS.encode(Items(sku=str(n % KEYS)))
             await producer.send(record.topic, record.value, record.key)
     async with asyncio.timeout(300):
@@ -88,7 +87,7 @@ async def sink(address, worker):
     return {"sink_events_per_s": int(found[1])}
 
 
-async def inboxes(url):
+async def inboxes(url, seconds):
     credit = "UPDATE vendors SET total = total + 1 WHERE name = %s"
 
     async def apply(db, fresh):
@@ -110,7 +109,7 @@ async def inboxes(url):
                 if claim.rowcount:
                     await db.execute(credit, (n % 500,))
 
-        singly, _ = await closed_loop(one, 1)
+        singly, _ = await closed_loop(one, 1, seconds)
     async with Inbox(url, remember=timedelta(days=1)) as inbox:
         batches = []
 
@@ -119,48 +118,49 @@ async def inboxes(url):
                 await inbox.handle("bench", range(1000 * n, 1000 * n + 1000), apply, id=str)
             )
 
-        await closed_loop(batch, 1)
+        await closed_loop(batch, 1, seconds)
     return {
-        "inbox_per_s": round(sum(map(len, batches)) / SECONDS),
+        "inbox_per_s": round(sum(map(len, batches)) / seconds),
         "one_transaction_each_per_s": singly,
     }
 
 
-def main():
-    os.chdir(Path(__file__).parent)
+def on_kafka(command, measure, sitting):
+    env = {"BOOTSTRAP": sitting.kafka.address, "RECORDS": sitting.sized(SINK_EVENTS)}
+    if not sitting.kafka.named("ping"):
+        sitting.kafka.create(["ping", "pong", "events"], 8)
+    with (
+        sitting.scratch() as folder,
+        Worker(command, env, Path(folder), cpu=sitting.core) as worker,
+    ):
+        figures = asyncio.run(measure(sitting, worker))
+        worker.stop()
+    return figures
+
+
+def on_postgres(sitting):
+    from tests.postgres import Postgres
+
+    os.sched_setaffinity(0, sitting.cores)  # the server and its client share them all
     with Postgres() as postgres:
-        print(json.dumps(asyncio.run(inboxes(postgres.url))), flush=True)
-    core, *others = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, others or [core])
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
-        address = broker.address
-        admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
-        for created in admin.create_topics(
-            [NewTopic(name, 8, 1) for name in ("ping", "pong", "events")]
-        ).values():
-            created.result()
+        return asyncio.run(inboxes(postgres.url, SECONDS * sitting.args.scale))
 
-        @contextlib.contextmanager
-        def running(arguments):
-            options = argparse.Namespace(
-                cpu=str(core), command=f"exec {sys.executable} {arguments}"
-            )
-            worker = Worker(options, os.environ | {"BOOTSTRAP": address}, Path(folder), 0)
-            try:
-                yield worker
-            finally:
-                worker.kill()
 
-        referee(address, core, INGATHER, "--bids", 120_000, "--rate", 2000)  # warms the broker up
-        auction = referee(address, core, INGATHER, "--bids", 40_000, "--rate", 2000)
-        print(
-            json.dumps({"auction_p50_ms": auction["p50_ms"], "auction_p99_ms": auction["p99_ms"]})
-        )
-        with running("-m faust -A effects_job worker --without-web") as worker:
-            print(json.dumps(asyncio.run(commands(address))), flush=True)
-            print(json.dumps(asyncio.run(sink(address, worker))), flush=True)
-        with running("effects_job.py"):
-            print(json.dumps(asyncio.run(echoes(address))))
+CASES = {
+    "commands": partial(on_kafka, faust_worker("effects_job"), commands),
+    "echo": partial(on_kafka, f"exec {sys.executable} effects_job.py", echoes),
+    "sink": partial(on_kafka, faust_worker("effects_job"), sink),
+    "inbox": on_postgres,
+}
+
+
+def main():
+    with Sitting("effects", options(__doc__, CASES).parse_args()) as sitting:
+        chosen = sitting.chosen(CASES)
+        if "commands" in chosen:
+            warm_up(sitting)
+        for name in chosen:
+            sitting.measure(name, partial(CASES[name], sitting))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from ingather import Command, Flow, Topic, sink
 from ingather.faust import attach
 
-SINK_EVENTS = 200_000
+SINK_EVENTS = int(os.environ.get("RECORDS", 0))
 
 
 class Items(BaseModel):

@@ -1,40 +1,28 @@
 #!/usr/bin/env python3
 """Two workers with a million keys: what paging costs, and how soon work resumes after a kill."""
 
-import argparse
 import json
 import os
 import re
 import statistics
-import sys
-import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from pathlib import Path
+from functools import partial
 
-from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
-from referee import Worker
+from sitting import Sitting, options
+from worker import Failed, Worker, faust_worker
 
-from ingather.broker import Broker, free_port
+from ingather.broker import free_port
 
 PARTITIONS, PROBES = 8, 200
 
 
-def measure(address, folder, keys):
-    config = {"bootstrap.servers": address, "log_level": 2}
-    admin = AdminClient(config)
-    for created in admin.create_topics(
-        [NewTopic(name, PARTITIONS, 1) for name in ("in", "out")]
-    ).values():
-        created.result()
-    producer = Producer(
-        config | {"partitioner": "murmur2_random", "queue.buffering.max.messages": 0}
-    )
-    reader = Consumer(config | {"group.id": "failover", "fetch.wait.max.ms": 10})
-    reader.assign([TopicPartition("out", partition, 0) for partition in range(PARTITIONS)])
+def measure(kafka, folder, keys):
+    kafka.create(["in", "out"], PARTITIONS)
+    producer = kafka.producer(linger_ms=5)
+    reader = kafka.reader("out", PARTITIONS, {"fetch.wait.max.ms": 10})
 
     def send(lines, numbers):
         for line in map(str, lines):
@@ -48,7 +36,7 @@ def measure(address, folder, keys):
         send(lines, range(2, 6))
         results = reader.consume(len(lines), 120)
         if [json.loads(result.value())["id"] for result in results] != ["ppppp5"] * len(lines):
-            sys.exit("Results are missing or wrong.")
+            raise Failed("Results are missing or wrong.")
 
     ports = [free_port(), free_port()]
 
@@ -72,21 +60,15 @@ def measure(address, folder, keys):
         return round(1000 * statistics.median(times), 1)
 
     web = f"--web-bind 127.0.0.1 --web-port $((WORKER ? {ports[1]} : {ports[0]}))"
-    command = f"exec {sys.executable} -m faust -A projection_job worker {web} -l info"
-    env = os.environ | {
-        "BOOTSTRAP": address,
-        "APP_ID": "failover",
-        "IN_TOPIC": "in",
-        "OUT_TOPIC": "out",
-    }
-    options = argparse.Namespace(cpu=None, command=command)
-    survivor, victim = workers = [Worker(options, env, folder, number) for number in range(2)]
+    command = faust_worker("projection_job", f"{web} -l info")
+    env = {"BOOTSTRAP": kafka.address, "APP_ID": "failover", "IN_TOPIC": "in", "OUT_TOPIC": "out"}
+    survivor, victim = workers = [Worker(command, env, folder, number) for number in range(2)]
     try:
         send(range(keys), [1])
         finish(range(keys - PROBES, keys))
         time.sleep(5)
-        if any("warm standby" not in worker.log.read_text() for worker in workers):
-            sys.exit("The workers did not both stand by.")
+        for worker in workers:
+            worker.wait_for("warm standby")
         paging = {"page_ms_at_start_middle_end": [page_ms(after) for after in ("", "5", "99")]}
         paging["result_ms_alone"] = result_ms(range(PROBES, PROBES + 50))
         with ThreadPoolExecutor(1) as thread:
@@ -111,12 +93,11 @@ def measure(address, folder, keys):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keys", type=int, default=1_000_000)
-    keys = parser.parse_args().keys
-    os.chdir(Path(__file__).parent)
-    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder, "kafka")) as broker:
-        print(json.dumps(measure(broker.address, Path(folder), keys)))
+    with Sitting("failover", options(__doc__, ["failover"]).parse_args()) as sitting:
+        os.sched_setaffinity(0, sitting.cores)  # two workers and the broker share them all
+        for name in sitting.chosen(["failover"]):
+            keys = max(sitting.sized(1_000_000), 5 * PROBES)
+            sitting.measure(name, partial(measure, sitting.kafka, sitting.folder, keys))
 
 
 if __name__ == "__main__":
