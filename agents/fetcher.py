@@ -10,14 +10,13 @@ import contextlib
 import logging
 import random
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 
 from aiokafka import errors as kafka
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
-from aiokafka.record.memory_records import MemoryRecords
 
+from ingather.agents.batches import open_batch, split
 from ingather.agents.cluster import Cluster, by_topic
 from ingather.agents.errors import PASSING, Retake
 from ingather.streams.backlog import Backlog, Record
@@ -28,6 +27,7 @@ log = logging.getLogger(__name__)
 _READ_COMMITTED = 1
 _BUFFER_BYTES = 32 << 20
 _MIN_FETCH_BYTES, _MAX_FETCH_BYTES = 128 << 10, 2 << 20
+_MAX_OPENED_BYTES = 16 << 20
 _IDLE_WAIT_MS, _BUSY_WAIT_MS = 100, 10
 _RETRY_S = 0.25
 
@@ -51,12 +51,16 @@ class Cursor(Backlog):
 
     def receive(self, data: bytes, aborted: list[tuple[int, int]], stable_offset: int) -> None:
         before = self.fetched, self.behind
-        for records, end in committed_batches(data, aborted):
+        opened_bytes = 0
+        for records, end, size_bytes in committed_batches(data, aborted):
             if end > self.fetched:
                 self.add(records, end)
                 self.fetched = end
+                opened_bytes += size_bytes
+                if opened_bytes > _MAX_OPENED_BYTES:  # the rest is fetched again
+                    break
         if self.fetched > before[0]:
-            self._sizes.append((self.fetched, len(data)))
+            self._sizes.append((self.fetched, opened_bytes))
         self.behind = self.fetched < stable_offset
         if (self.fetched, self.behind) != before:
             self.notify()
@@ -66,25 +70,24 @@ class Cursor(Backlog):
         self.notify()
 
 
-def committed_batches(data: bytes, aborted: list[tuple[int, int]]) -> Iterator[tuple[Any, int]]:
-    """Each batch with its end offset. Markers and aborted batches come with no records."""
+def committed_batches(
+    data: bytes, aborted: list[tuple[int, int]]
+) -> Iterator[tuple[Iterable[Record], int, int]]:
+    """Each batch with its end offset and size. Markers and aborted batches come with no records."""
     starts = sorted(aborted, key=lambda transaction: -transaction[1])
     aborting = set()
-    batches = MemoryRecords(data)
-    while batches.has_next():
-        batch = batches.next_batch()
-        if not batch.validate_crc():
-            raise kafka.CorruptRecordException(f"bad checksum before offset {batch.next_offset}")
+    for batch, raw in split(data):
         while starts and starts[-1][1] < batch.next_offset:
             aborting.add(starts.pop()[0])
         if batch.is_control_batch:
             if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
                 aborting.discard(batch.producer_id)
-            yield (), batch.next_offset
+            yield (), batch.next_offset, len(raw)
         elif batch.is_transactional and batch.producer_id in aborting:
-            yield (), batch.next_offset
+            yield (), batch.next_offset, len(raw)
         else:
-            yield batch, batch.next_offset
+            records, size_bytes = open_batch(batch, raw)
+            yield records, batch.next_offset, size_bytes
 
 
 class Fetcher:

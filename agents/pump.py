@@ -16,7 +16,7 @@ from ingather.agents.fetcher import Fetcher
 from ingather.agents.needs import READ, WRITE, Need, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams import dead_letters
-from ingather.streams.backlog import Record
+from ingather.streams.backlog import Record, Unread
 from ingather.streams.errors import RecordError, Unavailable
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import DeadLetter, Origin
@@ -257,6 +257,8 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _decode(self, event: Event) -> None:
         topic, record = self.consumer.topic, event.record
+        if isinstance(record, Unread):
+            raise RecordError(record.problem)
         if record.value is None:
             raise RecordError("the record has no value")
         while True:

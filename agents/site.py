@@ -107,6 +107,7 @@ class Site:
             self.route,
             self.names.dead_letters,
             self.max_message_bytes,
+            changelog=self.changelog,
         )
 
     def inputs(self, partition: int) -> list[Partition]:

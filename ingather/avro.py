@@ -13,6 +13,8 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 import fastavro
+from fastavro.read import LOGICAL_READERS
+from fastavro.write import LOGICAL_WRITERS
 
 from ingather.streams.codec import Headers
 from ingather.streams.errors import RecordError, Unavailable
@@ -22,6 +24,8 @@ __all__ = ["Avro"]
 _MAGIC, _ID_END = 0, 5
 _WAIT_S, _TIMEOUT_S, _ASK_AGAIN_S = 2, 10, 2
 _NO_SUCH_SCHEMA = 40403
+_MAX_ID, _MAX_ASKED = 2**31 - 1, 1000
+_MAX_DECIMAL_BYTES = 1000
 
 
 class Avro:
@@ -49,8 +53,14 @@ class Avro:
             raise RecordError(
                 "not Avro with a schema id: it must start with a zero byte and the id"
             )
-        file = io.BytesIO(body[_ID_END:])
-        data = fastavro.schemaless_reader(file, self._schema_of(int.from_bytes(body[1:_ID_END])))
+        id, file = int.from_bytes(body[1:_ID_END]), io.BytesIO(body[_ID_END:])
+        if id > _MAX_ID:  # a registry would not say that it has none, and the flow would wait
+            raise RecordError(f"no registry has a schema {id}")
+        schema = self._schema_of(id)
+        try:
+            data = fastavro.schemaless_reader(file, schema)
+        except Exception as error:
+            raise RecordError(f"not Avro of schema {id}: {error!r}") from None
         if file.read(1):
             raise RecordError("bytes are left over, so the record was not written with its schema")
         return data
@@ -83,7 +93,23 @@ class Avro:
             if used["name"] not in named:
                 path = f"/subjects/{quote(used['subject'], safe='')}/versions/{used['version']}"
                 self._parse(self._registry.ask(path), named)
-        return fastavro.parse_schema(json.loads(answer["schema"]), named)
+        return fastavro.parse_schema(json.loads(answer["schema"], object_hook=_bounded), named)
+
+
+def _bounded(part: dict[str, Any]) -> dict[str, Any]:
+    """A decimal takes quadratic time to read: minutes for 1 MB. Ours get a type with a limit."""
+    is_decimal = (part.get("type"), part.get("logicalType")) == ("bytes", "decimal")
+    return part | {"logicalType": "ingather-decimal"} if is_decimal else part
+
+
+def _read_decimal(data: bytes, *schemas: Any) -> Any:
+    if len(data) > _MAX_DECIMAL_BYTES:
+        raise ValueError(f"a decimal has {len(data):,} bytes; the limit is {_MAX_DECIMAL_BYTES:,}")
+    return LOGICAL_READERS["bytes-decimal"](data, *schemas)
+
+
+LOGICAL_READERS["bytes-ingather-decimal"] = _read_decimal
+LOGICAL_WRITERS["bytes-ingather-decimal"] = LOGICAL_WRITERS["bytes-decimal"]
 
 
 class _Registry:
@@ -108,6 +134,8 @@ class _Registry:
             is_down = answer is not None and isinstance(answer.exception(), Unavailable)
             answer = self._thread.submit(self._request, path, body)
             self._asked[path, body] = now, answer
+            if len(self._asked) > _MAX_ASKED:  # stray bytes can name any number of ids
+                del self._asked[next(iter(self._asked))]
             wait([answer], 0 if is_down else _WAIT_S)
         if not answer.done():
             raise Unavailable(f"The schema registry at {self._url} has not answered.")

@@ -26,6 +26,7 @@ _MOMENTS = {
 }
 _NOTHING = {"na", "n/a", "#n/a", "null", "none", "nan", "-"}
 _MODEL_MARKS = ("model_fields", "__dataclass_fields__", "__struct_fields__")
+_MAX_CHARS = 1000  # of a number or a date, whose patterns take quadratic time
 _MINUS = "\N{MINUS SIGN}"
 
 _CURRENCY = re.compile(r"\s*[$€£¥]\s*")
@@ -66,7 +67,8 @@ class Cells:
 
         def sampled(*readers: object) -> Iterable[str]:
             indexes = [index for _, index, read in self._columns if read in readers]
-            return (row[index].strip() for row in sample for index in indexes if index < len(row))
+            texts = (row[index].strip() for row in sample for index in indexes if index < len(row))
+            return (text for text in texts if len(text) <= _MAX_CHARS)
 
         marks = {mark for text in sampled(self._number) for mark in _only_mark(_bare(text))}
         if separator == "," and (not marks or any("." in text for text in sampled(self._number))):
@@ -95,7 +97,7 @@ class Cells:
                     raise CellError(field.name, "the cell is empty")
             try:
                 values[field.name] = read(text)
-            except (ValueError, OverflowError) as error:
+            except (ValueError, ArithmeticError, RecursionError) as error:
                 raise CellError(field.name, f"{text!r:.60}: {error}") from None
         return values
 
@@ -119,7 +121,7 @@ class Cells:
         return json.loads if is_nested else str.lower if kind is bool else str
 
     def _number(self, text: str) -> str:
-        text = _bare(text)
+        text = _bare(_short(text))
         if self._mark is None and _EITHER_MARK.fullmatch(text):
             raise ValueError(
                 "is that a decimal mark? Say which it is, with --decimal . or --decimal ,"
@@ -130,7 +132,7 @@ class Cells:
         return text.replace("," if mark == "." else ".", "").replace(",", ".")
 
     def _moment(self, text: str) -> datetime | str:
-        if _ISO.fullmatch(text) or _SINCE_1970.fullmatch(text):
+        if _ISO.fullmatch(_short(text)) or _SINCE_1970.fullmatch(text):
             return text
         text = _NAMED_OFFSET.sub("", text)
         order, found = self._order or "".join(_only_order(text)), _DAY_AND_MONTH.search(text)
@@ -158,6 +160,12 @@ class Cells:
     def _date(self, text: str) -> date | str:
         moment = self._moment(text)
         return moment.date() if isinstance(moment, datetime) else moment
+
+
+def _short(text: str) -> str:
+    if len(text) > _MAX_CHARS:
+        raise ValueError(f"a number or a date can have {_MAX_CHARS:,} characters")
+    return text
 
 
 def _bare(number: str) -> str:

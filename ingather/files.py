@@ -4,6 +4,7 @@ import csv
 import itertools
 import logging
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ __all__ = ["BadRow", "Dialect", "FileError", "Row", "read_file"]
 
 log = logging.getLogger(__name__)
 
-_MAX_LINE_CHARS = 4 << 20
+_MAX_LINE_CHARS, _MAX_HEADER_CHARS = 4 << 20, 100_000
 _HEAD_LINES, _SAMPLE_ROWS = 50, 2000
 _SEPARATORS = ",;\t|"
 
@@ -116,16 +117,25 @@ def _csv_rows(
     if unfilled and unused:
         log.warning("%s: no column for %s, and no field for the columns %s", path, unfilled, unused)
     csv.field_size_limit(_MAX_LINE_CHARS)
-    reader = csv.reader(
-        itertools.chain(head[skipped + 1 :], rest),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=True,
-    )
+    line = read_chars = row_start = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal read_chars
+        for text in itertools.chain(head[skipped + 1 :], rest):
+            read_chars += len(text)
+            if read_chars - row_start > _MAX_LINE_CHARS:  # quotes let a row span any number
+                raise FileError(
+                    f"{path}:{line}: the row is over {_MAX_LINE_CHARS:,} characters, or a quote "
+                    "is out of place"
+                )
+            yield text
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
 
     def numbered() -> Iterator[tuple[int, list[str]]]:
+        nonlocal line, row_start
         while True:
-            line = skipped + 2 + reader.line_num
+            line, row_start = skipped + 2 + reader.line_num, read_chars
             try:
                 row = next(reader, None)
             except csv.Error as error:
@@ -146,10 +156,14 @@ def _csv_rows(
         return shape.convert(cells.read(row))
 
     rows = numbered()
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+    sample = []
+    for entry in rows:
+        sample.append(entry)
+        if len(sample) == _SAMPLE_ROWS or read_chars > _MAX_LINE_CHARS:
+            break
     cells = Cells(columns, dialect, separator, [row for _, row in sample])
-    for line, row in itertools.chain(sample, rows):
-        yield line, partial(load, row)
+    for number, row in itertools.chain(sample, rows):
+        yield number, partial(load, row)
 
 
 def _find_header(path: Path, head: list[str], fields: list[Field]) -> tuple[int, str, list[str]]:
@@ -157,15 +171,11 @@ def _find_header(path: Path, head: list[str], fields: list[Field]) -> tuple[int,
     if not fields:
         raise FileError(f"{path}: a CSV file needs a model with fields.")
     wanted = {_plain(field.name) for field in fields}
-    readings = [
-        (
-            number,
-            separator,
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), []),
-        )
+    readings = (
+        (number, separator, _header_cells(line, separator))
         for number, line in enumerate(head)
         for separator in _SEPARATORS
-    ]
+    )
     best = max(readings, key=lambda reading: len(wanted.intersection(map(_plain, reading[2]))))
     found = set(map(_plain, best[2]))
     missing = [field.name for field in fields if field.required and _plain(field.name) not in found]
@@ -173,6 +183,11 @@ def _find_header(path: Path, head: list[str], fields: list[Field]) -> tuple[int,
         absent = ", ".join(missing or (field.name for field in fields))
         raise FileError(f"{path}:{best[0] + 1}: the header has no column for {absent}.")
     return best
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    lines = [line] if len(line) <= _MAX_HEADER_CHARS else []
+    return next(csv.reader(lines, delimiter=separator, skipinitialspace=True), [])
 
 
 def _matched(path: Path, fields: list[Field], names: list[str]) -> Iterator[Field]:
@@ -192,11 +207,9 @@ def _blame(error: Exception) -> tuple[str, str]:
         return error.args[0], error.args[1]
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        shown = (
-            f" (found {first['input']!r:.60})"
-            if first["loc"] and first["type"] != "missing"
-            else ""
-        )
+        found = first["input"]
+        text = reprlib.repr(found) if isinstance(found, list | dict) else repr(found)
+        shown = f" (found {text:.60})" if first["loc"] and first["type"] != "missing" else ""
         return ".".join(map(str, first["loc"])), first["msg"] + shown
     problem, _, field = str(error).partition(" - at `$.")  # as msgspec puts it
     return field.removesuffix("`"), problem

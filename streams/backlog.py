@@ -33,6 +33,17 @@ class StoredRecord(NamedTuple):
     headers: Headers
 
 
+class Unread(NamedTuple):
+    """Stands for a batch that is past a limit. It has no value, and becomes a dead letter."""
+
+    offset: int
+    timestamp: int | None
+    problem: str
+    key: None = None
+    value: None = None
+    headers: Headers = ()
+
+
 class Backlog:
     """What has been fetched from one partition and not yet taken."""
 

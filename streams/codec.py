@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
+from ingather.streams.errors import RecordError
 from ingather.streams.shape import shape_of
 
 T = TypeVar("T")
@@ -73,11 +74,15 @@ class JsonCodec(Generic[T]):
 
     def _from_headers(self, headers: Headers) -> dict[str, str]:
         fields = self._header_fields
-        return {
-            fields[name]: value.decode()
-            for name, value in headers
-            if name in fields and value is not None
-        }
+        try:
+            return {
+                fields[name]: value.decode()
+                for name, value in headers
+                if name in fields and value is not None
+            }
+        except UnicodeDecodeError as error:
+            name = next(name for name, value in headers if value == error.object)
+            raise RecordError(f"the header {name} is not UTF-8") from None
 
 
 class OtherCodec(JsonCodec[T]):

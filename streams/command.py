@@ -1,6 +1,5 @@
 """Commands: requests that can be rejected, and how they and their replies look on the wire."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
@@ -9,7 +8,13 @@ import msgspec
 
 from ingather.streams.checks import check_name
 from ingather.streams.codec import Headers, JsonCodec
-from ingather.streams.errors import CommandExpired, CommandFailed, FlowError, OutcomeUnknown
+from ingather.streams.errors import (
+    CommandExpired,
+    CommandFailed,
+    FlowError,
+    OutcomeUnknown,
+    RecordError,
+)
 from ingather.streams.keys import Key, as_text
 from ingather.streams.topic import Output, Topic
 
@@ -17,7 +22,7 @@ Q = TypeVar("Q")  # the request
 A = TypeVar("A")  # an acceptance
 R = TypeVar("R")  # a rejection
 
-ID, REPLY_TO, EXPIRES, QUERY = (
+ID, REPLY_TO, EXPIRES, QUERY = _MARKS = (
     "ingather-id",
     "ingather-reply-to",
     "ingather-expires",
@@ -27,7 +32,7 @@ ID, REPLY_TO, EXPIRES, QUERY = (
 Status = Literal["accepted", "rejected", "failed", "expired", "unknown"]
 
 
-class Envelope(msgspec.Struct, array_like=True, gc=False):
+class Envelope(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """A request as it came, with what its headers said."""
 
     body: bytes
@@ -36,6 +41,8 @@ class Envelope(msgspec.Struct, array_like=True, gc=False):
     expires: str | None
     query: str | None
     """The routing key, if this only asks for the outcome of an earlier request."""
+    problem: str | None = None
+    """Why its headers could not be read."""
 
 
 @dataclass(slots=True)
@@ -55,7 +62,15 @@ class Reply(msgspec.Struct, omit_defaults=True, gc=False):
     reply_to: str = ""
 
 
-read_reply = msgspec.json.Decoder(Reply).decode
+_decode_reply = msgspec.json.Decoder(Reply).decode
+
+
+def read_reply(document: bytes) -> Reply:
+    """Whatever the bytes, it raises only ValueError."""
+    try:
+        return _decode_reply(document)
+    except RecursionError:
+        raise ValueError("the reply is nested too deeply") from None
 
 
 class _RequestCodec:
@@ -69,20 +84,28 @@ class _RequestCodec:
         self._decode = msgspec.msgpack.Decoder(Envelope).decode
 
     def merge_headers(self, body: bytes, headers: Headers) -> bytes:
-        found = {
-            name: value.decode(errors="replace") for name, value in headers if value is not None
-        }
-        codec = self._topic.codec
+        found: dict[str, str] = {}
+        codec, problem = self._topic.codec, None
+        for name, value in headers:
+            if value is not None and name in _MARKS:
+                try:
+                    found[name] = value.decode()
+                except UnicodeError:  # mended, two ids could become one
+                    found[name] = value.decode(errors="replace")
+                    problem = f"the header {name} is not UTF-8"
         if codec.has_headers and QUERY not in found:
-            with contextlib.suppress(ValueError):  # parsing it will name the cause
+            try:
                 body = codec.merge_headers(body, headers)
-        return msgspec.msgpack.encode(
-            Envelope(body, *map(found.get, (ID, REPLY_TO, EXPIRES, QUERY)))
-        )
+            except (ValueError, RecursionError, RecordError) as error:
+                problem = f"not a valid request: {error}"
+        id, reply_to, expires, query = map(found.get, _MARKS)
+        return msgspec.msgpack.encode(Envelope(body, id, reply_to, expires, query, problem))
 
     def parse(self, document: bytes) -> Request:
         envelope = self._decode(document)
         try:
+            if envelope.problem:
+                raise RecordError(envelope.problem)
             if envelope.query is not None:
                 return Request(envelope, as_text(envelope.query, "routing key"))
             value = self._topic.codec.parse(envelope.body)
@@ -95,6 +118,14 @@ class _ReplyCodec:
     has_headers, is_json = False, True
     model, shape = bytes, JsonCodec(bytes).shape
     parse = staticmethod(read_reply)
+
+
+def _routing_key(reply: Reply) -> str:
+    """A flow's reply address is <partition>:<flow>/<step>@<deadline>/<routing key>."""
+    parts = reply.reply_to.split("/", 2)
+    if len(parts) < 3:
+        raise RecordError("the reply's address names no routing key")
+    return parts[2]
 
 
 def _wire_topic(name: str, codec: Any, key: Callable[[Any], Key]) -> Topic[Any]:
@@ -127,10 +158,7 @@ class Command(Generic[Q, A, R]):
             "rejected": JsonCodec(rejected),
         }
         self.requests = _wire_topic(self.topic.name, _RequestCodec(self.topic), lambda r: r.key)
-        # A flow's reply address is <partition>:<flow>/<step>@<deadline>/<routing key>.
-        self.replies = _wire_topic(
-            f"{name}-replies", _ReplyCodec(), lambda r: r.reply_to.split("/", 2)[2]
-        )
+        self.replies = _wire_topic(f"{name}-replies", _ReplyCodec(), _routing_key)
 
     def __repr__(self) -> str:
         return f"Command({self.name!r})"

@@ -107,6 +107,8 @@ def _describe(error: Exception) -> str:
         )
         return f"not a valid {error.title}: {'; '.join(problems)}"
     text = traceback.format_exception_only(error)[-1].strip()
+    if isinstance(error, RecursionError):
+        text = f"the value is nested too deeply, or a function calls itself without end. {text}"
     frames = list(traceback.walk_tb(error.__traceback__))
     own = [
         at

@@ -24,10 +24,11 @@ from ingather.streams.intake import Intake
 from ingather.streams.manifest import Manifest, OutdatedCode
 from ingather.streams.retired import Retired
 from ingather.streams.route import Forwarded, Parcel, Redrive, Rekeyed, Release, decode_item, unpack
+from ingather.streams.row_limit import turn_for
 from ingather.streams.stage import Stage
 from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
-from ingather.streams.turn import Placement, Turn
+from ingather.streams.turn import Placement
 from ingather.tables.layout import CHECKPOINT, NEVER, ROW, Changes, Checkpoint, Position
 from ingather.tables.state import State
 from ingather.tables.store import Store
@@ -60,7 +61,7 @@ class Engine:
         self.placement = placement = replace(placement, partitioner=checkpoint.partitioner)
         self._state = State(store, checkpoint, manifest.cell_types)
         topics = [placement.topic(source.topic) for source in graph.sources.values()]
-        self._turn = turn = Turn(placement, self._state, Freezer(topics))
+        self._turn = turn = turn_for(placement, self._state, Freezer(topics))
         self._wiring = wiring = Wiring(turn, graph, manifest.cells)
         self._gates = wiring.gates
         self._intakes = {name: Intake(source, wiring) for name, source in graph.sources.items()}
@@ -116,7 +117,7 @@ class Engine:
         turn.now_ms = max(now_ms, self.checkpoint.clocks_ms[0])
         for backlog, records in runs:
             if backlog.topic == turn.placement.route:
-                self._receive(records)
+                self._receive(backlog, records)
             else:
                 self._intakes[backlog.topic].take(backlog, records)
         self._state.undo.clear()
@@ -172,11 +173,16 @@ class Engine:
         step, stored = self.look_up(name, key)
         return None if stored is None else step.describe(stored)
 
-    def _receive(self, parcels: Sequence[Record]) -> None:
+    def _receive(self, backlog: Backlog, parcels: Sequence[Record]) -> None:
+        turn = self._turn
         items: list[Any] = []
         for parcel in parcels:
-            items += unpack(parcel.value or b"")
-            self._turn.unsealed_bytes += len(parcel.value or b"")
+            turn.unsealed_bytes += len(parcel.value or b"")
+            try:
+                items += unpack(parcel.value or b"")
+            except RecordError as error:
+                turn.backlog, turn.record, turn.row = backlog, parcel, []
+                dead_letters.report_failure(turn, error, "route")
         self._deliver(items)
 
     def _deliver(self, items: Iterable[Any]) -> None:

@@ -13,6 +13,7 @@ import msgspec
 from pydantic_core import ValidationError, from_json, to_json
 
 from ingather.streams.errors import RecordError, Unavailable
+from ingather.streams.shape import parse_on_empty_stack
 from ingather.streams.topic import Topic
 from ingather.tables import values
 from ingather.tables.errors import IncompatibleState
@@ -55,7 +56,10 @@ class Freezer:
                 "that topic until its groups have closed and its buffers are empty."
             )
         try:
-            return parse(frozen[_TAG_BYTES:])
+            try:
+                return parse(frozen[_TAG_BYTES:])
+            except RecursionError:
+                return parse_on_empty_stack(parse, frozen[_TAG_BYTES:])
         except Unavailable:
             raise
         except Exception as error:
@@ -87,5 +91,8 @@ def to_lenient_json(value: object) -> bytes:
     """JSON for people to read, whatever the value."""
     try:
         return to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_plain)
-    except ValueError:
-        return to_json(ascii(value))
+    except (ValueError, RecursionError):
+        try:
+            return to_json(ascii(value))
+        except (ValueError, RecursionError) as error:
+            return to_json(f"a {type(value).__name__} that cannot be shown: {error}")

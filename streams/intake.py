@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ingather.streams import dead_letters
-from ingather.streams.backlog import Backlog, Record
+from ingather.streams.backlog import Backlog, Record, Unread
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import tag_of
 from ingather.streams.graph import Source, Wiring, fan_out
@@ -94,6 +94,8 @@ class Intake(Step):
         turn.state.add_traffic(HANDLED, handled)
 
     def _tombstone(self) -> None:
+        if isinstance(self.turn.record, Unread):
+            raise RecordError(self.turn.record.problem)
         if self._source.tombstones == "fail":
             raise RecordError('the record has no value; read(..., tombstones="skip") skips such')
         self.count("tombstones")

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from ingather.streams.codec import JsonCodec
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import check_size
-from ingather.streams.shape import INVALID
+from ingather.streams.shape import INVALID, parse_on_empty_stack
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.errors import IncompatibleState
@@ -87,6 +87,8 @@ class Projection(StatefulStep):
         try:
             try:
                 return schema.codec.parse(document)
+            except RecursionError:
+                return parse_on_empty_stack(schema.codec.parse, document)
             except INVALID:
                 if schema.upgrade is None:
                     raise

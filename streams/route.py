@@ -2,22 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from ingather.streams.codec import Headers
 from ingather.streams.errors import RecordError
+from ingather.streams.keys import MAX_KEY_CHARS
 
 PARCEL_SIZE = 64
 """Many items share one Kafka record, which costs far more than an item."""
 _PARCEL_BYTES = 256 << 10
 
+# Anyone may have written to the topic, so what becomes part of a stored key is checked.
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
+_Key = Annotated[str, msgspec.Meta(max_length=MAX_KEY_CHARS)]
+_Time = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+
 
 class Forwarded(msgspec.Struct, array_like=True, tag=0, gc=False):
     """An input record that came on a partition that does not own its key."""
 
-    topic: str
+    topic: _Name
     partition: int
     offset: int
     timestamp: int | None
@@ -29,9 +35,9 @@ class Forwarded(msgspec.Struct, array_like=True, tag=0, gc=False):
 class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
     """A value on its way through `key_by`."""
 
-    step: str
-    key: str
-    time_ms: int
+    step: _Name
+    key: _Key
+    time_ms: _Time
     frozen: bytes
     origin: tuple[str, int, int, int | None] | None
     sender: int
@@ -42,15 +48,15 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
 class Redrive(msgspec.Struct, array_like=True, tag=2, gc=False):
     """A dead letter to take in again. Its routing key's owner takes each letter once."""
 
-    key: str
-    letter: str
+    key: _Key
+    letter: _Key
     item: Forwarded | Rekeyed
 
 
 class Release(msgspec.Struct, array_like=True, tag=3, gc=False):
     """An operator's word to stop waiting."""
 
-    key: str
+    key: _Key
     step: str
     answer: bool
     skip: int | None
@@ -65,9 +71,17 @@ class Parcel(NamedTuple):
     value: bytes
 
 
-unpack = msgspec.msgpack.Decoder(list[Item]).decode
+_unpack = msgspec.msgpack.Decoder(Annotated[list[Item], msgspec.Meta(min_length=1)]).decode
 decode_item = msgspec.msgpack.Decoder(Forwarded | Rekeyed).decode
 _encode = msgspec.msgpack.Encoder().encode
+
+
+def unpack(parcel: bytes) -> list[Item]:
+    try:
+        items: list[Item] = _unpack(parcel)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RecordError(f"only ingather may write to a route topic ({error})") from None
+    return items
 
 
 def encode_item(item: Item, room_bytes: int) -> bytes:

@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -42,6 +43,12 @@ def shape_of(model: Any) -> Shape:
         return _Struct(model) if is_struct else _Pydantic(model)
     except (PydanticUserError, NameError, TypeError) as error:
         raise FlowError(f"{model!r} cannot be a model: {error}") from error
+
+
+def parse_on_empty_stack(parse: Callable[[bytes], Any], document: bytes) -> Any:
+    """For what was stored. msgspec nests as deep as the stack allows, which may be less by now."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(parse, document).result()
 
 
 class _Pydantic:

@@ -1,10 +1,12 @@
 """Steps that remember nothing."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
 
+from ingather.streams.allowance import MAX_PARTS, Allowance
 from ingather.streams.errors import RecordError
 from ingather.streams.step import Step
 from ingather.streams.topic import Topic
@@ -37,10 +39,16 @@ class Filter(Transform):
 
 class Split(Transform):
     def take(self, value: object, frozen: bytes | None) -> None:
-        empty = True
-        for part in check_parts(self._function(value)):
-            empty = False
-            self._emit(part, None)
+        turn, outer, empty = self.turn, self.turn.allowance, True
+        outbox = turn.outbox
+        allowance = turn.allowance = outer or Allowance(turn.unsealed_bytes + outbox.size_bytes)
+        try:
+            for part in check_parts(self._function(value)):
+                empty = False
+                allowance.spend(turn.unsealed_bytes + outbox.size_bytes)
+                self._emit(part, None)
+        finally:
+            turn.allowance = outer
         if empty:
             self.count("empty")
 
@@ -49,6 +57,11 @@ def check_parts(parts: Iterable[Any]) -> Iterable[Any]:
     if isinstance(parts, BaseModel | Mapping | str | bytes):  # iterable, but never meant so
         raise RecordError(f"split() needs a list of parts, and got a {type(parts).__name__}")
     return parts
+
+
+def list_parts(parts: Iterable[Any]) -> list[Any]:
+    """One more than is allowed is enough for the split to be refused."""
+    return list(islice(check_parts(parts), MAX_PARTS + 1))
 
 
 class Write(Step):

@@ -18,7 +18,7 @@ from ingather.streams.outcomes import Answer, Gap, Part, Unanswered
 from ingather.streams.reducers import Rejoin
 from ingather.streams.rekey import Rekey
 from ingather.streams.resequencer import Order, Resequencer, Sequence
-from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write, check_parts
+from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write, list_parts
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Turn
 
@@ -69,7 +69,7 @@ class Stream(Generic[T_co]):
             return self._transform(Split, "split", parts)
         check_function(parts, "split()", "value")
         check_function(id, "id=", "value")
-        return Parts(self, lambda parent: list(check_parts(parts(parent))), id)
+        return Parts(self, lambda parent: list_parts(parts(parent)), id)
 
     def call(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ingather.streams.allowance import Allowance
 from ingather.streams.backlog import Backlog, Record
 from ingather.streams.codec import Headers
 from ingather.streams.errors import RecordError
@@ -37,6 +38,7 @@ class Placement:
     max_message_bytes: Mapping[str, int] = field(default_factory=dict)
 
     is_offline: bool = False
+    changelog: str = ""
 
     def topic(self, topic: Topic[Any]) -> Topic[Any]:
         return topic.plain if self.is_offline else topic
@@ -64,6 +66,8 @@ class Turn:
         self.outputs: list[Output] = []
         self.outbox = Outbox(placement.room_bytes(placement.route))
         self.unsealed_bytes = 0
+        self.allowance: Allowance | None = None
+        """While a split is under way."""
 
     @property
     def origin(self) -> tuple[str, int, int, int | None] | None:

@@ -32,4 +32,4 @@ def test_aiokafkas_consumer_raises_on_an_empty_control_batch():
     theirs = PartitionRecords(None, MemoryRecords(batch), [], 0, None, None, True, READ_COMMITTED)
     with pytest.raises(KafkaError, match="Control batch"):
         list(theirs)
-    assert list(committed_batches(batch, [])) == [((), 8)]
+    assert list(committed_batches(batch, [])) == [((), 8, len(batch))]
