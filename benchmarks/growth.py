@@ -16,7 +16,7 @@ from topics import old_stamps, paced, unique
 from trial import Trial, size_mb
 from worker import Failed
 
-STEADY_RATE, STEADY_S, LEVEL = 25_000, 75, 1.3
+STEADY_RATE, STEADY_S, LEVEL = 35_000, 100, 1.3
 # A day of Kafka's own settings, in seconds. Compaction spares the open segment and new tombstones.
 HASTENED = {"segment.ms": "2000", "delete.retention.ms": "2000"}
 

@@ -18,7 +18,7 @@ from trial import RUNNING, Trial, size_mb
 from worker import Failed, Worker
 
 INGATHER = Path(sys.executable).with_name("ingather")
-SMALL, LARGE, PROBES, IDLE_S = 100, 100_000, 50, 5
+SMALL, LARGE, PROBES, IDLE_S = 100, 150_000, 50, 5
 
 
 def execute(sitting: Sitting, command: str, **env: str) -> tuple[dict, str]:
