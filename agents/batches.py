@@ -1,5 +1,6 @@
 """Opens Kafka's record batches. A producer's batch may be far larger or odder than it looks."""
 
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from ingather.streams.backlog import Record, StoredRecord, Unread
 
 MAX_INFLATED_BYTES = 64 << 20
 
-_LENGTH, _CODEC, _HEAD = slice(8, 12), 22, 61  # places in a batch
+_LENGTH, _MAGIC, _CODEC, _HEAD = slice(8, 12), 16, 22, 61  # places in a batch
 _CODEC_BITS, _SNAPPY = 0b111, 2
 _STREAMS: dict[int, Any] = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
 _XERIAL, _XERIAL_HEAD = b"\x82SNAPPY\0", 16
@@ -20,18 +21,28 @@ _XERIAL, _XERIAL_HEAD = b"\x82SNAPPY\0", 16
 
 def split(data: bytes) -> Iterator[tuple[Any, bytes]]:
     """Each whole batch in a fetch, as aiokafka reads it and as it came."""
-    batches, end = MemoryRecords(data), 0
-    while batches.has_next():
-        batch, start = batches.next_batch(), end
+    end = 0
+    while True:
+        start = end
         end = start + _LENGTH.stop + int.from_bytes(data[start + 8 : start + _LENGTH.stop])
-        if not batch.validate_crc():
-            raise CorruptRecordException(f"bad checksum before offset {batch.next_offset}")
-        yield batch, data[start:end]
+        if end > len(data):
+            return
+        raw = data[start:end]
+        # aiokafka reads a batch before it checks it, and trusts the lengths that it finds.
+        if len(raw) >= _HEAD and raw[_MAGIC] == 2:
+            batch = MemoryRecords(raw).next_batch()
+            is_sound = batch.validate_crc()
+        else:
+            is_sound = len(raw) > _MAGIC and zlib.crc32(raw[_MAGIC:]).to_bytes(4) == raw[12:_MAGIC]
+            batch = is_sound and MemoryRecords(raw).next_batch()
+        if not is_sound:
+            raise CorruptRecordException(f"bad checksum at offset {int.from_bytes(raw[:8])}")
+        yield batch, raw
 
 
 def open_batch(batch: Any, raw: bytes) -> tuple[Iterable[Record], int]:
     """Its records, and the memory that they take until their turn."""
-    if getattr(batch, "magic", 0) < 2:  # from before Kafka 0.11, which no producer can write now
+    if raw[_MAGIC] < 2:  # from before Kafka 0.11, which no producer can write now
         return batch, len(raw)
     if codec := raw[_CODEC] & _CODEC_BITS:
         try:
