@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import signal
@@ -5,10 +6,14 @@ import sqlite3
 import time
 from decimal import Decimal
 
+import faust
 import psycopg
 import pytest
 from confluent_kafka import Producer
 
+from ingather import Topic, sink
+from ingather.agents import pump
+from tests.kafka.effects import Event
 from tests.kafka.rig import ROOT, events, eventually
 
 
@@ -78,6 +83,46 @@ def test_each_key_is_delivered_in_order_through_a_rebalance_and_a_kill(rig):
     assert {key: list(ns) for key, ns in firsts.items()} == {
         f"k{k}": list(range(k, 20_000, 50)) for k in range(50)
     }
+
+
+async def test_a_sink_that_is_stopping_takes_no_partition_from_a_rebalance(rig, monkeypatch):
+    rig.create("in")
+    app = faust.App(rig.app, broker=f"kafka://{rig.address}", broker_heartbeat_interval=0.2)
+    topic, handled = Topic(rig.name("in"), Event, key=lambda event: event.key), {}
+
+    def make(name):
+        async def note(event):
+            handled.setdefault(name, []).append(event.n)
+
+        return pump.Pump(app, sink("sink", topic)(note))
+
+    async def until(condition):
+        await asyncio.to_thread(eventually, condition, "the sinks")
+
+    leaving, staying, leave_group = make("leaving"), make("staying"), pump._leave_group
+
+    async def leave_after_a_rebalance(member):
+        monkeypatch.setattr(pump, "_leave_group", leave_group)
+        running.append(asyncio.create_task(staying.run()))
+        await until(lambda: len(member.assignment()) == 2)
+        rig.send("in", events(100, keys=100, start=100))
+        await until(lambda: "staying" in handled)
+        await leave_group(member)
+
+    monkeypatch.setattr(pump, "_leave_group", leave_after_a_rebalance)
+    running = [asyncio.create_task(leaving.run())]
+    try:
+        rig.send("in", events(100, keys=100))
+        await until(lambda: len(handled.get("leaving", ())) == 100)
+        await leaving.stop()
+        await running[0]
+        assert leaving._tenure.done()
+        await until(lambda: len(handled["staying"]) >= 100)
+    finally:
+        await asyncio.gather(leaving.stop(), staying.stop())
+        await asyncio.gather(*running)
+    assert sorted(handled["leaving"]) == list(range(100))
+    assert sorted(handled["staying"]) == list(range(100, 200))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -93,6 +93,25 @@ def test_a_large_group_costs_changelog_bytes_in_proportion():
     assert stored(sim) == {}
 
 
+def test_a_large_reorder_buffer_costs_changelog_bytes_in_proportion():
+    flow = Flow("test")
+    flow.read(REPLIES).resequence(
+        "order", number=lambda reply: int(reply.n), gap_timeout=HOUR, remember=2 * HOUR
+    ).to(OUT)
+    sim, written = Simulation(flow, partitions=1), 0
+    sent = [Reply(n=n, who="x" * 1000) for n in range(1, 3002)]
+    for reply in sent[1:]:
+        sim._tasks[0].changelog, before = {}, sim._tasks[0].changelog
+        sim.send(REPLIES, reply)
+        written += sum(map(len, stored(sim).values()))
+        before |= sim._tasks[0].changelog
+        sim._tasks[0].changelog = before
+    assert 3000 * 1000 < written < 3000 * 10_000
+    sim.crash()
+    sim.send(REPLIES, sent[0])
+    assert sim.take(OUT) == sent
+
+
 def test_a_group_that_cannot_give_up_stores_one_value():
     sim = simulate(lambda until: until.lowest(lambda reply: reply.n), timeout=HOUR)
     sim.send(REPLIES, *replies(*range(2000)))
