@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import gc
 import math
 import os
@@ -11,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, overload
 
 import faust
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.producer import sender
 from faust.assignor.leader_assignor import LeaderAssignor
 from faust.assignor.partition_assignor import PartitionAssignor
@@ -140,6 +142,7 @@ def _prepare(app: faust.App) -> Assignor:
         Pages(app, assignor).mount(app.web.web_app)  # type: ignore[attr-defined]
 
     app.on_partitions_assigned.connect(_tune_process)
+    _explain_failed_start(app)
 
     @app.command()
     async def accept_loss(self: AppCommand) -> None:
@@ -161,6 +164,24 @@ def _prepare(app: faust.App) -> Assignor:
             sys.exit(str(error))
 
     return assignor
+
+
+def _explain_failed_start(app: faust.App) -> None:
+    """Faust ends with a long traceback and has no hook for it. A note makes its last line help."""
+    start = app.start
+
+    async def start_or_explain() -> None:
+        try:
+            await start()
+        except KafkaConnectionError as error:
+            error.add_note("Check the app's broker= or BROKER_URL, or start `ingather broker`.")
+            raise
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                error.add_note("Give each worker on a machine its own --web-port and --datadir.")
+            raise
+
+    app.start = start_or_explain  # type: ignore[method-assign]
 
 
 def _weight() -> float:

@@ -12,11 +12,12 @@ import random
 import re
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaConnectionError
 
 from ingather.agents.cluster import REQUEST_TIMEOUT_MS, Cluster, stop_producer
 from ingather.agents.errors import PASSING, Retake, is_permanent
@@ -40,6 +41,8 @@ class Client:
     """Use it with `async with`. Further arguments, such as SASL and TLS, are aiokafka's."""
 
     def __init__(self, brokers: str | Sequence[str], **connection: Any) -> None:
+        if not isinstance(brokers, Iterable):
+            raise TypeError('A client takes addresses of brokers, such as "127.0.0.1:9092".')
         hosts = brokers.split(",") if isinstance(brokers, str) else brokers
         servers = [host.removeprefix("kafka://") for host in hosts]
         self._settings = {
@@ -60,7 +63,9 @@ class Client:
         try:
             await self._cluster.client.bootstrap()
             await self._producer.start()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KafkaConnectionError):
+                error.add_note("Check the address and credentials, or start `ingather broker`.")
             await self.__aexit__()
             raise
         self._jobs = [asyncio.create_task(self._cluster.refresh_forever())]
@@ -125,6 +130,8 @@ class Client:
         timeout: timedelta = TIMEOUT,
     ) -> A | R:
         """What `call` would have returned or raised. An id of your own needs its routing key."""
+        if not isinstance(command, Command):
+            raise TypeError("Write outcome(COMMAND, id).")
         id = as_text(id, "id")
         text = _key_in(id) if key is None else as_text(key, "key")
         return await self._ask(command, id, timeout, lambda to: command.encode_query(text, id, to))

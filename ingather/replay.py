@@ -55,6 +55,8 @@ def replay(
     run in that order. Without it, all come at once, in the order of the files. At the end every
     deadline fires. `progress` is told of bytes read, and of as many again as they are handled.
     """
+    if not isinstance(files, Mapping) or not all(isinstance(topic, Topic) for topic in files):
+        raise TypeError('Give each file its Topic: replay(flow, {BIDS: "bids.csv"}).')
     graph = flow.graph.seal()
     for topic in files:
         if topic.name not in graph.sources:

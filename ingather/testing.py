@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ingather.streams.backlog import Backlog, StoredRecord, merge
-from ingather.streams.checks import MILLISECOND, check_duration
+from ingather.streams.checks import MILLISECOND, check_duration, check_whole
 from ingather.streams.codec import Headers
 from ingather.streams.command import Command, read_reply
 from ingather.streams.completeness import EPOCH
 from ingather.streams.engine import Engine, Times
-from ingather.streams.errors import OutcomeUnknown
+from ingather.streams.errors import FlowError, OutcomeUnknown
 from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text, partition_of
 from ingather.streams.outcomes import DeadLetter
@@ -37,6 +37,7 @@ R = TypeVar("R")
 _DEAD_LETTERS = Topic("simulation.dead-letters", DeadLetter, key=lambda letter: letter.flow)
 _ROUTE = "simulation.route"
 _START = datetime(2030, 1, 1, tzinfo=UTC)
+_MAX_ROUNDS = 10_000
 
 
 class _Fault(Enum):
@@ -64,9 +65,12 @@ class Simulation:
     def __init__(
         self, flow: Flow, *, partitions: int | None = None, now: datetime = _START, seed: int = 0
     ) -> None:
-        self._partitions = partitions or flow.partitions or 3
+        if not isinstance(flow, Flow):
+            raise TypeError(f"Simulation() takes the Flow itself, not {type(flow).__name__}.")
+        count = (flow.partitions or 3) if partitions is None else partitions
+        self._partitions = check_whole(count, "partitions", 1)
         self._flow, self._random = flow, random.Random(seed)
-        self._now_ms = (now - EPOCH) // MILLISECOND
+        self._now_ms = _as_ms(now, "now")
         self._logs: defaultdict[tuple[str, int], list[StoredRecord]] = defaultdict(list)
         self._untaken: defaultdict[str, list[StoredRecord]] = defaultdict(list)
         folder = Path(tempfile.mkdtemp(prefix="ingather-"))
@@ -98,6 +102,7 @@ class Simulation:
         partition: int | None = None,
     ) -> None:
         """Produce values and handle them. By default they are stamped now and placed by key."""
+        self._check_input(topic)
         for value in values:
             if isinstance(value, _Fault):
                 self.crash()
@@ -116,6 +121,9 @@ class Simulation:
         at: datetime | None = None,
     ) -> None:
         """Produce any bytes, on the partition of `key`."""
+        self._check_input(topic)
+        if not isinstance(value, bytes | None) or not isinstance(key, bytes | None):
+            raise TypeError("send_raw() takes bytes. Encode text first, or use send().")
         self._produce(topic, key, value, headers, at)
         self._run()
 
@@ -128,12 +136,14 @@ class Simulation:
         expires: timedelta | None = None,
     ) -> A | R:
         """As a client's `call`. If the flow does not answer at once, the outcome is unknown."""
+        self._check_command(command)
         id, address = uuid.uuid4().hex if id is None else id, uuid.uuid4().hex
         expires_ms = None if expires is None else self._now_ms + check_duration(expires, "expires")
         return self._ask(command, id, address, command.encode(request, id, address, expires_ms))
 
     def outcome(self, command: Command[Any, A, R], id: str, *, key: Key) -> A | R:
         """As a client's `outcome`."""
+        self._check_command(command)
         address = uuid.uuid4().hex
         return self._ask(
             command, id, address, command.encode_query(as_text(key, "key"), id, address)
@@ -141,6 +151,8 @@ class Simulation:
 
     def take(self, topic: Topic[T]) -> list[T]:
         """What has been written to a topic since the last call."""
+        if not isinstance(topic, Topic):
+            raise TypeError(f"take() needs the Topic itself, and got {topic!r}.")
         records = self._untaken.pop(topic.name, [])
         return [topic.decode(record.value or b"", record.headers) for record in records]
 
@@ -150,6 +162,8 @@ class Simulation:
 
     def get(self, table: Table[T, Any], key: Key) -> T | None:
         """A table's state for a key."""
+        if not isinstance(table, Table):
+            raise TypeError("get() takes what flow.table() returned. For a name, use state().")
         text = as_text(key, "key")
         step, stored = self._owner(text).look_up(table.name, text)
         return None if stored is None else step.decode(stored)
@@ -193,6 +207,22 @@ class Simulation:
                     task.engine.step(runs, self._now_ms)
             self._restore()
 
+    def _check_input(self, topic: object) -> None:
+        if not isinstance(topic, Topic):
+            raise TypeError("Write send(TOPIC, value, ...). For a Command, use call().")
+        graph = self._flow.graph
+        # It would come back from take() as if the flow had written it.
+        if self._running and topic.name in graph.outputs.keys() - graph.sources.keys():
+            raise FlowError(f"{topic.name} is an output. Send to: {', '.join(graph.sources)}.")
+
+    def _check_command(self, command: object) -> None:
+        if not isinstance(command, Command):
+            raise TypeError("call() and outcome() take a Command first. For a Topic, use send().")
+        if self._running and command.topic.name not in self._flow.graph.sources:
+            raise FlowError(
+                f"{self._flow.name} does not handle {command.name}. Add @table.handles(...)."
+            )
+
     def _ask(self, command: Command[Any, A, R], id: str, address: str, request: Output) -> A | R:
         self.send_raw(command.topic, request.value, key=request.key, headers=request.headers)
         for record in self._untaken.pop(command.replies.name, []):
@@ -217,7 +247,7 @@ class Simulation:
         elif partition not in range(self._partitions):
             raise ValueError(f"There is no partition {partition} among {self._partitions}.")
         log = self._logs[topic.name, partition]
-        time_ms = self._now_ms if at is None else (at - EPOCH) // MILLISECOND
+        time_ms = self._now_ms if at is None else _as_ms(at, "at")
         log.append(StoredRecord(len(log), time_ms, key, value, headers))
         self._untaken[topic.name].append(log[-1])
 
@@ -251,11 +281,21 @@ class Simulation:
     def _run(self) -> None:
         """Handle all input, and only then what is due, stage by stage, until nothing is left."""
         stages = range(self._flow.graph.stages)
-        while self._running and (
-            any(map(self._drain, self._tasks))
-            or any(self._tick(task, stage) for stage in stages for task in self._tasks)
-        ):
-            pass
+        rounds = 0
+        while self._running:
+            if any(map(self._drain, self._tasks)):
+                rounds += 1
+            elif any(self._tick(task, stage) for stage in stages for task in self._tasks):
+                rounds = 0
+            else:
+                return
+            if rounds > _MAX_ROUNDS:
+                graph = self._flow.graph
+                loops = ", ".join(name for name in graph.outputs if name in graph.sources)
+                raise FlowError(
+                    f"Records keep going round through {loops}, which the flow both writes and "
+                    "reads. Write to another topic, or end the loop with filter()."
+                )
 
     def _drain(self, task: _Task) -> bool:
         self._fetch(task)
@@ -286,6 +326,15 @@ class Simulation:
             log.append(StoredRecord(len(log), time_ms, None, value, []))
         task.changelog |= changes
         task.engine.settle(0)
+
+
+def _as_ms(moment: object, argument: str) -> int:
+    if not isinstance(moment, datetime) or moment.utcoffset() is None:
+        raise TypeError(
+            f"{argument}= is {moment!r}. Give a datetime with a time zone, such as "
+            "datetime(2030, 1, 1, tzinfo=UTC)."
+        )
+    return (moment - EPOCH) // MILLISECOND
 
 
 def _remove(folder: Path, tasks: list[_Task]) -> None:

@@ -46,7 +46,9 @@ class Flow:
         reads a topic. A record with no value is a dead letter, unless `tombstones` is "skip".
         """
         if not isinstance(topics, Topics):
-            raise FlowError(f"read() needs a Topic(name, Model, key=...), and got {topics!r}.")
+            raise FlowError(
+                f"read() needs a Topic(name, Model, key=...), or A | B, and got {topics!r}."
+            )
         if where is not None:
             check_function(where, "where=", "record")
         if start not in ("earliest", "latest"):

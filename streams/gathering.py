@@ -29,6 +29,7 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 MAX_MEMBERS = 100_000
+_ALGORITHMS = ".lowest(), .highest(), .first(), .fold(), .collect() or .using()"
 
 
 class Comparable(Protocol):
@@ -53,8 +54,21 @@ class Gathered(Generic[R_co, T, O, L]):
             )
 
 
-class _Correlation:
+class _Unfinished:
+    """Says what comes next to whoever uses half an aggregator as a stream."""
+
+    _next: str
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise AttributeError(f"This aggregator has no {name!r} yet. Go on with {self._next}.")
+
+
+class _Correlation(_Unfinished):
     """The arguments of `gather`."""
+
+    _next = f".until(...) and then {_ALGORITHMS}"
 
     def __init__(
         self,
@@ -77,10 +91,7 @@ class _Correlation:
         check_whole(max_members, "max_members", 1)
         self._check_stream(opened_by, "opened_by")
         self._step = members._graph.add(Named(name, "gather", Group | int))
-        self._step.unfinished = (
-            f"gather({name!r}) is unfinished. Go on with .until(...) and then .lowest(), "
-            ".highest(), .first(), .fold(), .collect() or .using()."
-        )
+        self._step.unfinished = f"gather({name!r}) is unfinished. Go on with {self._next}."
 
     def _check_stream(self, stream: Stream[Any] | None, argument: str) -> None:
         if stream is not None and getattr(stream, "_graph", None) is not self._members._graph:
@@ -180,8 +191,10 @@ def _arguments(given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name != "self"}
 
 
-class Until(Generic[T, O, L]):
+class Until(_Unfinished, Generic[T, O, L]):
     """An aggregator that lacks only its algorithm."""
+
+    _next = _ALGORITHMS
 
     def __init__(
         self,

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from pydantic import BaseModel
+
 from ingather.streams.checks import check_function, check_name
 from ingather.streams.codec import Codec, Headers, JsonCodec, OtherCodec
 from ingather.streams.errors import FlowError
@@ -51,6 +53,12 @@ class Topic(Topics[T]):
     ) -> None:
         super().__init__(self)
         self.name = check_name(name, "topic")
+        if isinstance(model, BaseModel):
+            raise FlowError(f"A model is a class. Write {type(model).__name__}, with no ().")
+        if hasattr(model, "__is_model__"):
+            raise FlowError("A faust.Record cannot be a model. Make it a pydantic BaseModel.")
+        if codec is not None and not (hasattr(codec, "decode") and hasattr(codec, "encode")):
+            raise FlowError("codec= needs an object with decode() and encode(), such as Avro(url).")
         check_function(key, "key=", "record")
         if partitioner not in ("murmur2", "crc32"):
             raise FlowError(f'partitioner= is {partitioner!r}. Give "murmur2" or "crc32".')

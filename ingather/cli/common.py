@@ -55,7 +55,9 @@ class Project:
                 file.name.removesuffix(".py") if is_path else module
             )
         except ModuleNotFoundError as error:
-            raise click.BadParameter(str(error), param_hint="-A") from error
+            is_named = f"{module}.".startswith(f"{error.name}.") or error.name == file.stem
+            remedy = "Run this from its folder, or give its path" if is_named else "Install it"
+            raise click.BadParameter(f"{error}. {remedy}.", param_hint="-A") from error
         except FlowError as error:
             raise click.ClickException(str(error)) from error
 
@@ -64,7 +66,8 @@ class Project:
         app: faust.App | None = getattr(self._module, self._attribute or "app", None)
         if not hasattr(getattr(app, "assignor", None), "runtimes") or app is None:
             raise click.UsageError(
-                f"{self._module.__name__} has no `app` that attach() was called on."
+                f"{self._module.__name__} has no `app` that attach() was called on. "
+                "Add `app = faust.App(...)` and `attach(app, flow)`."
             )
         return app
 
@@ -131,7 +134,9 @@ def on_kafka(job: Coroutine[Any, Any, T]) -> T:
     except PASSING as error:
         if is_permanent(error):
             raise click.ClickException(f"Kafka refused: {error}") from error
-        raise Unreachable(f"Kafka did not answer: {error!r}") from error
+        raise Unreachable(
+            f"Kafka did not answer: {error!r}. Check its address, or start `ingather broker`."
+        ) from error
 
 
 def as_line(value: object) -> str:

@@ -27,6 +27,10 @@ MISTAKES = {
     "cannot name a topic": lambda flow: Topic("my topic", Reply, key=by_key),
     "key= needs a function": lambda flow: Topic("t", Reply, key="id"),
     "cannot be a model": lambda flow: Topic("t", Flow, key=by_key),
+    r"or A \| B": lambda flow: flow.read([REPLIES, SIGNALS]),
+    "Write Reply, with no": lambda flow: Topic("t", Reply(), key=by_key),
+    "Make it a pydantic BaseModel": lambda flow: Topic("t", faust.Record, key=by_key),
+    "codec= needs an object": lambda flow: Topic("t", Reply, key=by_key, codec="avro"),
     "Give a timedelta": lambda flow: flow.read(REPLIES).gather("g", remember=60),
     "Two steps are named": lambda flow: dedup(dedup(flow.read(REPLIES))),
     "not an async one": lambda flow: flow.read(REPLIES).map(slow),
@@ -63,6 +67,15 @@ def test_a_mistake_is_named_before_anything_runs(message):
 
     with pytest.raises(FlowError, match=message):
         define()
+
+
+def test_half_an_aggregator_says_what_comes_next():
+    with pytest.raises(AttributeError, match=r"Go on with \.until"):
+        gather(Flow("f")).collect()
+    with pytest.raises(AttributeError, match=r"Go on with \.lowest"):
+        gather(Flow("f")).until(timeout=HOUR).to(OUT)
+    with pytest.raises(AttributeError, match=r"Pick one of its streams first: \.values"):
+        gather(Flow("f")).until(timeout=HOUR).first().to(OUT)
 
 
 def test_a_flow_cannot_change_once_attached_or_share_a_table_name():
