@@ -1,28 +1,44 @@
-"""The Python blocks of a page run in order, as one program."""
+"""The manual's samples that need no broker. tests/kafka/test_tutorial.py runs the others."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+from tests.manual import PAGES, blocks, save_files, shell
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
-)
-def test_the_examples_on_a_page_run(page, tmp_path):
-    program = tmp_path / "page.py"
-    program.write_text("\n".join(BLOCK.findall(page.read_text())))
-    done = subprocess.run([sys.executable, program], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+@pages_with("python")
+def test_the_python_blocks_of_a_page_run_as_one_program(page, tmp_path):
+    (tmp_path / "page.py").write_text("\n".join([*blocks(page, "python"), "print('the end')"]))
+    assert shell("python page.py", tmp_path).endswith("the end\n")
+
+
+@pages_with("console")
+def test_commands_print_what_a_page_shows(page, tmp_path):
+    save_files(tmp_path)
+    for sample in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
+        command, _, shown = sample.partition("\n")
+        assert shell(command, tmp_path) == shown
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme, *manual = PAGES
+    assert [page.name for page in manual if f"](docs/{page.name})" not in readme.read_text()] == []
