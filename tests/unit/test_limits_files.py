@@ -48,6 +48,8 @@ def test_a_line_or_a_row_past_the_limit_refuses_the_file_and_names_its_place():
         read([HEADER, GOOD, "x" * 2 * LONG])
     with pytest.raises(FileError, match=":3: the row is over 4,194,304"):
         read([HEADER, GOOD, '"\n', *['";"\n'] * LONG])
+    with pytest.raises(FileError, match="the header has no column"):
+        read(["x" * 100_000 + ";" + HEADER, GOOD])
 
 
 @capped

@@ -181,6 +181,27 @@ def test_a_full_reorder_buffer_keeps_what_it_has():
 
 
 @capped
+def test_ten_thousand_requests_can_wait_for_a_gap():
+    flow, command = Flow("test"), Command("do", Reply, ok=Reply, rejected=Refusal, key=by_key)
+    ordered = flow.read(REPLIES).resequence(
+        "order", number=lambda reply: int(reply.n), gap_timeout=HOUR, remember=2 * HOUR
+    )
+    table = flow.table("state", Reply)
+    table.on(ordered)(lambda _, event: event)
+    table.handles(command, remember=HOUR, wait_for=ordered)(lambda state, _: (state, state))
+    sim = Simulation(flow, partitions=1)
+    sim.send(REPLIES, Reply(n=2))
+    sim.stop()
+    for id in range(10_001):
+        sim.send_raw(command.topic, b"{}", headers=[(ID, b"%d" % id), (REPLY_TO, b"me")])
+    sim.start()
+    assert_refused(sim, "10,000 requests already wait")
+    sim.send(REPLIES, Reply(n=1))
+    statuses = [reply.status for reply in sim.take(command.replies)]
+    assert statuses == ["failed"] + ["accepted"] * 10_000
+
+
+@capped
 def test_a_split_without_end_is_undone():
     def endless(reply):
         return itertools.repeat(reply, 2 if reply.n == 2 else 2**62)
