@@ -29,7 +29,7 @@ SYSTEMS = {
     "latency-ingather": (INGATHER, 40_000, LIVE),
     "latency-streams": (f"COMMIT_MS=10 {STREAMS}", 40_000, LIVE),
 }
-FIGURES = ["bids", "bids_per_s", "cpu_us_per_bid", "peak_mb", "p50_ms", "p99_ms"]
+FIGURES = ["bids", "bids_per_s", "cpu_us_per_bid", "cpu_s", "peak_mb", "p50_ms", "p99_ms"]
 
 
 def race(sitting: Sitting, feeds: dict, command: str, records: int, more: list) -> dict:

@@ -153,7 +153,7 @@ CASES = {
     "rejoin": Case(
         "Three parts a record, rejoined",
         JOB + "rejoin",
-        Load(rounds, 30_000),
+        Load(rounds, 20_000),
         lambda records: ("{id} {item} {vendor}".format_map(bid).upper() for bid in records),
     ),
     "commands": Case(

@@ -63,7 +63,6 @@ public class Rival {
         config.put("rocksdb.config.setter", Rocks.class);
         config.put("enable.metrics.push", false);
         config.put("buffered.records.per.partition", 20_000);
-        config.put("max.task.idle.ms", env("IDLE_MS", "0"));
         config.put("main.consumer.group.instance.id", "worker-0");
         config.put("consumer.session.timeout.ms", 6000);
         config.put("consumer.heartbeat.interval.ms", 1500);
