@@ -44,6 +44,11 @@ class Unread(NamedTuple):
     headers: Headers = ()
 
 
+def place_of(timestamp_ms: int | None, now_ms: int) -> int:
+    """Where a record sorts. With no credible time it goes first, so as to hold up no other."""
+    return timestamp_ms if timestamp_ms and timestamp_ms <= now_ms else 0
+
+
 class Backlog:
     """What has been fetched from one partition and not yet taken."""
 
@@ -86,9 +91,9 @@ class Backlog:
     def oldest_ms(self, now_ms: int) -> int:
         """The time of the next record: now if there is none, the last one's if unknown."""
         if record := self._records[0] if self._records else None:
-            return min(record.timestamp or now_ms, now_ms)
+            return place_of(record.timestamp, now_ms)
         if self._batches or self.behind:
-            return min(self._last[1] or 0, now_ms)
+            return place_of(self._last[1], now_ms)
         return now_ms
 
     def take(self, limit: int, until_ms: int | None = None) -> list[Record]:
@@ -121,7 +126,7 @@ def merge(backlogs: Sequence[Backlog], limit: int, now_ms: int) -> list[Run]:
         record = backlogs[index].peek()
         if record is None:
             return not backlogs[index].behind
-        time_ms = 0 if backlogs[index].is_urgent else min(record.timestamp or now_ms, now_ms)
+        time_ms = 0 if backlogs[index].is_urgent else place_of(record.timestamp, now_ms)
         heapq.heappush(heads, (time_ms, index))
         return True
 

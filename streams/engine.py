@@ -22,6 +22,7 @@ from ingather.streams.freezer import Freezer
 from ingather.streams.graph import Wiring
 from ingather.streams.intake import Intake
 from ingather.streams.manifest import Manifest, OutdatedCode
+from ingather.streams.rekey import Places
 from ingather.streams.retired import Retired
 from ingather.streams.route import Forwarded, Parcel, Redrive, Rekeyed, Release, decode_item, unpack
 from ingather.streams.row_limit import turn_for
@@ -62,10 +63,13 @@ class Engine:
         self._state = State(store, checkpoint, manifest.cell_types)
         topics = [placement.topic(source.topic) for source in graph.sources.values()]
         self._turn = turn = turn_for(placement, self._state, Freezer(topics))
-        self._wiring = wiring = Wiring(turn, graph, manifest.cells)
+        places = [Places("key_by", turn, cell) for cell in manifest.place_cells]
+        self._wiring = wiring = Wiring(turn, graph, manifest.cells, places)
         self._gates = wiring.gates
         self._intakes = {name: Intake(source, wiring) for name, source in graph.sources.items()}
         staged: list[list[StatefulStep]] = [[] for _ in manifest.timer_cells]
+        for steps, stage_places in zip(staged, places, strict=False):  # the last sends nothing on
+            steps.append(stage_places)
         for name in manifest.cells:
             staged[graph.steps[name].stage].append(wiring.step(name))
         staged[0] += [Retired(name, turn, cell) for name, cell in manifest.retired]
@@ -127,8 +131,8 @@ class Engine:
 
         Returns whether there was any.
         """
-        clocks, turn, busy = self.checkpoint.clocks_ms, self._turn, False
-        turn.now_ms = max(now_ms, clocks[0])
+        turn, busy = self._turn, False
+        turn.now_ms = max(now_ms, self.checkpoint.clocks_ms[0])
         for number, (stage, gate) in enumerate(zip(self._stages, self._gates, strict=True)):
             # Older code may have had more stages. Their timers move as they fire.
             clock_ms, frontier_ms = times[min(number, len(times) - 1)]
@@ -139,9 +143,9 @@ class Engine:
                 self._deliver(map(decode_item, released))
                 gate.is_releasing = False
                 self._state.undo.clear()
-            clocks[number] = max(clocks[number], min(clock_ms, gate.room.next_ms - 1))
+            gate.follow(clock_ms)
             turn.record = None
-            busy |= stage.fire(clocks[number], limit)
+            busy |= stage.fire(gate.clock_ms, limit)
         return busy
 
     def seal(self, backlogs: Iterable[Backlog], now_ms: int, engines: int = 1) -> Commit:

@@ -33,12 +33,21 @@ class Timing(NamedTuple):
 
 class Gate:
     def __init__(self, turn: Turn, stage: int, timings: Sequence[Timing]) -> None:
-        self._turn = turn
+        self._turn, self._stage, self._clocks_ms = turn, stage, turn.state.checkpoint.clocks_ms
         self._slack_ms = min([NEVER, *(timing.slack_ms for timing in timings)])
         self._caught_up_ms = min([CAUGHT_UP_MS, *(timing.shortest_ms for timing in timings)])
         self.room = turn.state.rooms[stage]
-        self.frontier_ms = turn.state.checkpoint.clocks_ms[stage]
+        self.frontier_ms = self.clock_ms
         self.is_releasing = False
+        self._next_clock_ms, self._last_place_ms = 0, 0
+
+    @property
+    def clock_ms(self) -> int:
+        return self._clocks_ms[self._stage]
+
+    @property
+    def can_hold(self) -> bool:
+        return self._slack_ms < NEVER
 
     @property
     def due_until_ms(self) -> int:
@@ -54,7 +63,17 @@ class Gate:
             return NEVER
         return self.due_until_ms if self.room.next_ms == NEVER else -1
 
-    def hold(self, lane: str, time_ms: int, item: Forwarded | Rekeyed) -> None:
+    def follow(self, arrived_ms: int) -> None:
+        """All that was written by this time has arrived. The clock follows once that has gone in.
+
+        A record can wait behind one with a later time, so the first that waits tells nothing.
+        """
+        if self.room.next_ms > self._last_place_ms:
+            reached_ms = arrived_ms if self.room.next_ms == NEVER else self._next_clock_ms
+            self._clocks_ms[self._stage] = max(self.clock_ms, reached_ms)
+            self._next_clock_ms, self._last_place_ms = arrived_ms, self.room.last_ms
+
+    def hold(self, lane: str | None, time_ms: int, item: Forwarded | Rekeyed) -> None:
         turn = self._turn
         data = encode_item(item, turn.outbox.room_bytes)
         self.room.add(lane, time_ms, data)

@@ -11,8 +11,8 @@ from ingather.streams.command import Reply
 from ingather.streams.errors import FlowError
 from ingather.streams.freezer import tag_of
 from ingather.streams.gate import Gate, Timing
-from ingather.streams.keys import Partitioner
-from ingather.streams.rekey import Rekey
+from ingather.streams.keys import Key, Partitioner
+from ingather.streams.rekey import Places, Rekey
 from ingather.streams.step import StatefulStep, Step
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Placement, Turn
@@ -187,11 +187,14 @@ class Graph:
 class Wiring:
     """Sets up each step once for one engine."""
 
-    def __init__(self, turn: Turn, graph: Graph, cells: Mapping[str, int]) -> None:
-        self.graph = graph
+    def __init__(
+        self, turn: Turn, graph: Graph, cells: Mapping[str, int], places: Sequence[Places]
+    ) -> None:
+        self.graph, self._places = graph, places
         self.turn, self.cells, self._named = turn, cells, graph.steps | graph.hops
+        # A key's order is kept across a hop, so a later stage's need for order is this one's too.
         self.gates = [
-            Gate(turn, stage, [step.timing for step in graph.steps.values() if step.stage == stage])
+            Gate(turn, stage, [step.timing for step in graph.steps.values() if step.stage >= stage])
             for stage in range(len(turn.state.rooms))
         ]
         self.hops: dict[str, Rekey] = {}
@@ -203,13 +206,8 @@ class Wiring:
             build = self._named[name].build
             assert build, "a sealed flow has no unfinished step"
             step = self._steps[name] = build(self)
-            if isinstance(step, Rekey):
-                self.hops[name] = step
-            elif isinstance(step, StatefulStep) and step.reentry:
-                stage, turn = self._named[name].stage, self.turn
-                self.hops[name] = Rekey(
-                    name, turn, lambda _: turn.key, stage, self.gates[stage], step.reentry
-                )
+            if isinstance(step, StatefulStep) and step.reentry:
+                self.hop(name, self._same_key, None, self._named[name].stage, step.reentry)
         return self._steps[name]
 
     def inlet(self, node: Node) -> Inlet:
@@ -217,19 +215,30 @@ class Wiring:
             self._inlets[node] = fan_out([reader(self) for reader in node.readers])
         return self._inlets[node]
 
+    def hop(
+        self, name: str, key: Callable[[Any], Key], source: Node | None, stage: int, emit: Inlet
+    ) -> Rekey:
+        """The way into a stage, through the route topic."""
+        gate, maker = self.gates[stage], source and source.maker
+        is_sorted = maker and maker.stage < stage and gate.can_hold
+        places = self._places[maker.stage] if maker and is_sorted else None
+        self.hops[name] = Rekey(name, self.turn, key, gate, places, emit)
+        return self.hops[name]
+
     def level(self, step: Named, node: Node, role: str, inlet: Inlet) -> Inlet:
         """An input from an earlier stage takes a hop too, so that it passes this stage's gate."""
-        turn, name = self.turn, f"{step.name} {role}"
-        name += f" {[other for other in step.inputs if other.label == node.label].index(node)}"
-        hop = self.hops[name] = Rekey(
-            name, turn, lambda _: turn.key, step.stage, self.gates[step.stage], inlet
-        )
+        twins = [other for other in step.inputs if other.label == node.label]
+        name = f"{step.name} {role} {twins.index(node)}"
+        hop = self.hop(name, self._same_key, node, step.stage, inlet)
         is_early = (node.maker.stage if node.maker else 0) < step.stage
         return hop.take if is_early and step.timing.slack_ms < NEVER else inlet
 
     def outlet(self, node: Node) -> Inlet | None:
         """For a side stream, which may have no reader."""
         return self.inlet(node) if node.readers else None
+
+    def _same_key(self, _: object) -> str:
+        return self.turn.key
 
 
 def fan_out(inlets: list[Inlet]) -> Inlet:

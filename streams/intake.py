@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ingather.streams import dead_letters
-from ingather.streams.backlog import Backlog, Record, Unread
+from ingather.streams.backlog import Backlog, Record, Unread, place_of
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import tag_of
 from ingather.streams.graph import Source, Wiring, fan_out
@@ -77,7 +77,8 @@ class Intake(Step):
                 )
                 if time_ms > open_until_ms:
                     item, open_until_ms = self._packed(record), -1
-                    self._gate.hold(f"{item.topic} {item.partition}", time_ms, item)
+                    place_ms = place_of(record.timestamp, now_ms)
+                    self._gate.hold(f"{item.topic} {item.partition}", place_ms, item)
                     continue
             except (Halt, MemoryError):
                 raise
@@ -107,9 +108,7 @@ class Intake(Step):
         owner = turn.placement.owner(key)
         if owner == turn.placement.partition:
             return turn.state.rows.get(key)
-        turn.outbox.add(
-            owner, min(record.timestamp or turn.now_ms, turn.now_ms), self._packed(record)
-        )
+        turn.outbox.add(owner, place_of(record.timestamp, turn.now_ms), self._packed(record))
         return None
 
     def _packed(self, record: Record) -> Forwarded:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ingather.streams.graph import Graph
 from ingather.tables.errors import IncompatibleState
-from ingather.tables.layout import CONTROL, RETIRED, TIMERS, Checkpoint
+from ingather.tables.layout import CONTROL, PLACES, RETIRED, TIMERS, Checkpoint
 
 _MAX_CELLS = 256  # a side entry names its cell in one byte
 
@@ -25,12 +25,14 @@ class Manifest:
     def __init__(self, checkpoint: Checkpoint, graph: Graph) -> None:
         stored = [(name, _kind_now(name, kind, graph)) for name, kind in checkpoint.cells]
         wanted = [(f"stage {number}", TIMERS) for number in range(graph.stages)]
+        wanted += [(f"stage {number}", PLACES) for number in range(graph.stages - 1)]
         wanted += [("the operator", CONTROL)]
         wanted += [(name, step.kind) for name, step in graph.steps.items()]
         cells = checkpoint.cells = stored + [cell for cell in wanted if cell not in stored]
         if len(cells) > _MAX_CELLS:
             raise IncompatibleState(f"A flow can have {_MAX_CELLS} steps, counting retired ones.")
         self.timer_cells = [cell for cell, (_, kind) in enumerate(cells) if kind == TIMERS]
+        self.place_cells = [cell for cell, (_, kind) in enumerate(cells) if kind == PLACES]
         self.control_cell = cells.index(("the operator", CONTROL))
         self.retired = [(name, cell) for cell, (name, kind) in enumerate(cells) if kind == RETIRED]
         self.cells = {name: cells.index((name, step.kind)) for name, step in graph.steps.items()}
@@ -42,7 +44,7 @@ class Manifest:
 
 
 def _kind_now(name: str, kind: str, graph: Graph) -> str:
-    if kind in (TIMERS, CONTROL, RETIRED):
+    if kind in (TIMERS, PLACES, CONTROL, RETIRED):
         return kind
     if name in graph.retired:
         return RETIRED

@@ -5,48 +5,74 @@ from functools import partial
 from typing import Any
 
 from ingather.streams import dead_letters
+from ingather.streams.backlog import place_of
 from ingather.streams.gate import Gate
 from ingather.streams.keys import Key, as_text
 from ingather.streams.route import Rekeyed
-from ingather.streams.step import Step
+from ingather.streams.step import StatefulStep, Step
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import HANDLED
 
+_KEPT_MS = 3_600_000  # any time would be right; a long one spares a busy key's row many wakes
+
+
+class Places(StatefulStep):
+    """Gives the values that a key sends on their places in the next stage's waiting room.
+
+    That room sorts by time, and a key's values need not be in order of time. So a value's place is
+    the latest time that its key has sent, which the cell holds until the clock is past it.
+    """
+
+    def next(self) -> int:
+        turn = self.turn
+        place_ms = turn.row[self.cell] = max(turn.time_ms, turn.row[self.cell] or 0)
+        return place_ms
+
+    def due(self, stored: int) -> int:
+        return stored + _KEPT_MS
+
+    def describe(self, stored: int) -> None:
+        return None
+
 
 class Rekey(Step):
+    """Without `places`, values come straight from a topic, and keep their partition's order."""
+
     def __init__(
-        self, name: str, turn: Turn, key: Callable[[Any], Key], stage: int, gate: Gate, emit: Inlet
+        self,
+        name: str,
+        turn: Turn,
+        key: Callable[[Any], Key],
+        gate: Gate,
+        places: Places | None,
+        emit: Inlet,
     ) -> None:
         super().__init__(name, turn)
-        self._key, self._stage, self._gate, self._emit = key, stage, gate, emit
+        self._key, self._gate, self._places, self._emit = key, gate, places, emit
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn = self.turn
         frozen = turn.freezer.freeze(value, frozen)
         key = as_text(self._key(value), "new key")
-        owner = turn.placement.owner(key)
-        # Even to this partition, as a turn touches one key's row.
-        turn.outbox.add(
-            owner,
-            turn.time_ms,
-            Rekeyed(
-                self.name,
-                key,
-                turn.time_ms,
-                frozen,
-                turn.origin,
-                turn.placement.partition,
-                turn.trace,
-            ),
+        owner, sender = turn.placement.owner(key), turn.placement.partition
+        place_ms = self._places.next() if self._places else None
+        item = Rekeyed(
+            self.name, key, turn.time_ms, frozen, turn.origin, sender, turn.trace, place_ms
         )
+        # Even to this partition, as a turn touches one key's row.
+        turn.outbox.add(owner, turn.time_ms, item)
         turn.state.undo.append(partial(turn.outbox.retract, owner))
 
     def receive(self, item: Rekeyed) -> None:
-        turn = self.turn
-        time_ms = max(item.time_ms, turn.state.checkpoint.clocks_ms[self._stage])
-        if time_ms > self._gate.open_until_ms:
-            lane = self.name, item.sender, *(item.origin or ())[:2]
-            self._gate.hold(" ".join(map(str, lane)), time_ms, item)
+        turn, gate = self.turn, self._gate
+        time_ms = max(item.time_ms, gate.clock_ms)
+        if time_ms > gate.open_until_ms:
+            if item.place_ms is None and item.origin:
+                topic, partition, _, timestamp_ms = item.origin
+                lane = f"{self.name} {item.sender} {topic} {partition}"
+                gate.hold(lane, place_of(timestamp_ms, item.time_ms), item)
+            else:
+                gate.hold(None, max(time_ms, item.place_ms or 0), item)
             return
         turn.key, turn.row = item.key, turn.state.rows.get(item.key)
         turn.record, turn.time_ms = item, time_ms

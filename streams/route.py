@@ -43,6 +43,8 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
     sender: int
     headers: Headers = ()
     """Its trace context."""
+    place_ms: int | None = None
+    """See `rekey.Places`."""
 
 
 class Redrive(msgspec.Struct, array_like=True, tag=2, gc=False):

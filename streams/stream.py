@@ -16,7 +16,6 @@ from ingather.streams.keys import Key, as_text
 from ingather.streams.numbering import Numbering
 from ingather.streams.outcomes import Answer, Gap, Part, Unanswered
 from ingather.streams.reducers import Rejoin
-from ingather.streams.rekey import Rekey
 from ingather.streams.resequencer import Order, Resequencer, Sequence
 from ingather.streams.stateless import Drop, Filter, Map, Split, Transform, Write, list_parts
 from ingather.streams.topic import Topic
@@ -122,8 +121,8 @@ class Stream(Generic[T_co]):
         """Give each value a new routing key, and so send it to that key's owner."""
         check_function(key, "key_by()", "value")
         step, rekeyed = self._then(Named(name, "key_by"), is_hop=True)
-        step.build = lambda wiring: Rekey(
-            name, wiring.turn, key, step.stage, wiring.gates[step.stage], wiring.inlet(rekeyed)
+        step.build = lambda wiring: wiring.hop(
+            name, key, self._node, step.stage, wiring.inlet(rekeyed)
         )
         return self._at(rekeyed)
 

@@ -28,7 +28,7 @@ WAITING = b"W"
 
 HANDLED = "handled:"
 
-TIMERS, CONTROL, RETIRED = "timers", "control", "retired"
+TIMERS, PLACES, CONTROL, RETIRED = "timers", "places", "control", "retired"
 """Kinds of cell that belong to no step."""
 
 _NO_KEY = b"\xff\xff"
@@ -88,7 +88,7 @@ class Checkpoint(msgspec.Struct):
     """The state is being copied to another partition count, and must not change."""
     serial: int = 0
     lanes: dict[int, dict[str, int]] = {}
-    """For each stage, the latest time given to a waiting record from each source."""
+    """For each stage, the latest place given to a waiting record from each source."""
     counts: dict[str, int] = {}
     """What steps have set aside."""
     traffic: dict[str, int] = {}

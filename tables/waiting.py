@@ -40,8 +40,14 @@ class WaitingRoom:
             self._packs[0][0][0] if self._packs else NEVER,
         )
 
-    def add(self, lane: str, time_ms: int, item: bytes) -> None:
-        time_ms = self._lanes[lane] = max(time_ms, self._lanes.get(lane, 0))
+    @property
+    def last_ms(self) -> int:
+        """No item comes later."""
+        return max(self._lanes.values(), default=0)
+
+    def add(self, lane: str | None, time_ms: int, item: bytes) -> None:
+        latest_ms = self._lanes[lane or ""] = max(time_ms, self._lanes.get(lane or "", 0))
+        time_ms = time_ms if lane is None else latest_ms
         self._checkpoint.serial += 1
         heapq.heappush(self._heap, (time_ms, self._checkpoint.serial, msgspec.Raw(item)))
 

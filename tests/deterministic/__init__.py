@@ -1,0 +1,1 @@
+"""Production workers on a fake Kafka and a virtual clock. One seed decides everything."""
