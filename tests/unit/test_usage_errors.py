@@ -1,5 +1,6 @@
 """Mistakes in using a flow that is well defined. Each message says what to do."""
 
+import subprocess
 import sys
 from datetime import datetime
 
@@ -107,3 +108,12 @@ def test_on_the_command_line(line, status, message, tmp_path, monkeypatch):
     done = CliRunner().invoke(main, line.split())
     assert message in done.output
     assert done.exit_code == status
+
+
+def test_a_worker_with_no_broker_ends_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.delenv("BROKER_URL", raising=False)
+    (tmp_path / "nowhere.py").write_text(MODULES["nowhere"])
+    command = [sys.executable, "-m", "faust", "-A", "nowhere", "worker", "--without-web"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode
+    assert "or start `ingather broker`" in done.stderr[-200:]
