@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 0-9999
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/installed
 
-.PHONY: demo test chaos lint bench growth java services constraints
+.PHONY: demo test chaos soak lint bench growth java services constraints
 
 demo: $(INSTALLED)
 	-@$(MAKE) --no-print-directory java
@@ -16,6 +17,9 @@ test: $(INSTALLED) java
 
 chaos: $(INSTALLED) java
 	CHAOS_FAULTS=104 CHAOS_RECORDS=1000000 $(BIN)/pytest tests/kafka/test_chaos.py
+
+soak: $(INSTALLED)
+	SEEDS=$(SEEDS) $(BIN)/pytest -n auto tests/deterministic/test_seeds.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

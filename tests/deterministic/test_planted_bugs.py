@@ -106,5 +106,5 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
 def failure(seed):
     try:
         run(seed)
-    except AssertionError as error:
+    except Exception as error:
         return seed, error
