@@ -1,10 +1,15 @@
+import contextlib
 import signal
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from tests.kafka.rig import each, events, eventually
+from ingather.broker import Broker, free_port
+from tests.kafka.rig import Rig, each, events, eventually
 
 
 def test_counts_are_exact_through_kills_and_a_rebuild(rig):
@@ -132,11 +137,58 @@ def test_rebalances_of_many_partitions_leak_no_descriptors(rig):
     rig.create("in", "end", partitions=64)
     limited = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh"]
     worker = rig.worker("count", "a", wrapper=limited).running(64)
-    counts = []
-    for round in range(1, 4):
-        rig.send("in", events(1000, keys=1000))
-        rig.worker("count", "b").running(32).stop()
-        worker.running(64 + 32 * round)
-        counts.append(psutil.Process(worker.process.pid).num_fds())
-    assert rig.totals(1000) == each(1000, 3)
-    assert counts[-1] - counts[0] <= 2 * 64  # each store has gained two table files at most
+    counts, done = [], threading.Event()
+
+    def page_through():
+        statuses, after = Counter(), ""
+        while not done.wait(0.1):
+            status, page = worker.http(f"/ingather/api/flows/flow/table?name=total&limit=50{after}")
+            statuses[status] += 1
+            if status == 200:
+                after = f"&after={page['reached']}" if page["reached"] else ""
+        return statuses
+
+    with ThreadPoolExecutor(1) as client:
+        paging = client.submit(page_through)
+        try:
+            for round in range(1, 11):  # each is two rebalances
+                rig.send("in", events(1000, keys=1000))
+                rig.worker("count", "b", wrapper=limited).running(32).stop()
+                worker.running(64 + 32 * round)
+                counts.append(psutil.Process(worker.process.pid).num_fds())
+        finally:
+            done.set()
+    assert {200} <= paging.result().keys() <= {200, 503}
+    assert rig.totals(1000) == each(1000, 10)
+    assert not any("RocksDB cannot use" in other.whole_log for other in rig.workers)
+    # A store gains a table file each time that it closes, and every fourth merges them.
+    assert min(counts[5:]) <= max(counts[:5]), counts
+    assert max(counts[5:]) <= max(counts[:5]) + 64, counts
+
+
+def test_workers_start_while_a_broker_is_down_and_still_listed(tmp_path):
+    port, controller, doomed_port = free_port(), free_port(), free_port()
+    shared = {
+        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+        "broker.session.timeout.ms": 15_000,
+    }
+    listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"
+    second = {
+        "node.id": 2,
+        "process.roles": "broker",
+        "listeners": f"PLAINTEXT://127.0.0.1:{doomed_port}",
+    }
+    with (
+        Broker(tmp_path / "kafka1", port, shared | {"listeners": listeners}) as broker,
+        contextlib.closing(Rig(broker.address, tmp_path)) as rig,
+    ):
+        rig.create("in", "end")
+        first = rig.worker("count", "a").running(4).stop()  # so the first broker has every topic
+        with Broker(tmp_path / "kafka2", doomed_port, shared | second) as doomed:
+            eventually(lambda: len(rig.admin.list_topics(timeout=30).brokers) == 2, "a second")
+            doomed.process.kill()
+        # Each asks a broker at random, so it takes several for one to ask the dead one.
+        for worker in [first.start(), rig.worker("count", "b"), rig.worker("count", "c")]:
+            worker.running()
+        rig.send("in", events(100, keys=10))
+        assert rig.totals(10) == each(10, 10)

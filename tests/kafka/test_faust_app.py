@@ -1,6 +1,7 @@
 """A flow inside a Faust app."""
 
 import base64
+import itertools
 import json
 
 import pytest
@@ -38,6 +39,31 @@ def test_any_worker_serves_any_key_but_only_on_loopback(rig):
         assert {key: worker.get("total", key)[1]["count"] for key in each(20, 0)} == each(20, 2)
         assert worker.get("total", "nobody")[0] == 404
         assert worker.get("total", "k0", host="example.org")[0] == 403
+
+
+def test_odd_keys_are_served_or_not_ready_but_never_missing_through_rebalances(rig):
+    rig.create("in", "end", partitions=6)
+    keys = ["a/b", "/", "a b", " ", "é", "漢字/🙂", "a%2Fb", "a+b?c#d", '["a","b"]']
+    rig.send("in", [{"key": key} for index, key in enumerate(keys, 1) for _ in range(index)])
+    workers = [rig.worker("count", name) for name in "ab"]
+    rig.handled()
+
+    def all_served():
+        statuses = set()
+        for worker, (count, key) in itertools.product(workers, enumerate(keys, 1)):
+            status, group = worker.get("total", key)
+            assert status >= 500 or (status, group and group["count"]) == (200, count), key
+            statuses.add(status)
+        return statuses == {200}
+
+    for worker in workers:
+        worker.running()
+    third = rig.worker("count", "c")
+    eventually(lambda: all_served() and " is running" in third.log, "the third worker")
+    workers.append(third)
+    eventually(all_served, "every key from every worker")
+    workers.pop(0).process.terminate()
+    eventually(lambda: all_served() and rig.workers[0].process.poll() == 0, "the rest to serve")
 
 
 def test_an_input_is_picked_up_when_it_appears(rig):
