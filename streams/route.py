@@ -43,7 +43,7 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
     sender: int
     headers: Headers = ()
     """Its trace context."""
-    place_ms: int | None = None
+    place_ms: _Time | None = None
     """See `rekey.Places`."""
 
 
