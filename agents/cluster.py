@@ -62,6 +62,7 @@ class Cluster:
         self.sizes: dict[str, int] = {}
         """How many partitions each of the topics had at the last refresh, if it existed."""
         self.leaders: dict[Partition, int] = {}
+        self.brokers = 0
 
     async def aclose(self) -> None:
         await self.client.close()
@@ -104,7 +105,7 @@ class Cluster:
                 leaders |= {(topic, p[1]): p[2] for p in partitions if p[2] >= 0}
         if not trusting and any(sizes.get(topic, 0) < size for topic, size in self.sizes.items()):
             return False
-        self.sizes, self.leaders = sizes, leaders
+        self.sizes, self.leaders, self.brokers = sizes, leaders, len(response.brokers)
         response.topics = []  # the client needs only the brokers, and logs each missing topic
         self.client.cluster.update_metadata(response)
         return True

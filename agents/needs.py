@@ -30,6 +30,10 @@ class Need(NamedTuple):
 
 
 READ, WRITE = ("Read",), ("Write", "DescribeConfigs")
+DEAD_LETTERS_CONFIG = {"retention.ms": str(60 * 86_400_000)}
+"""Kafka's week can pass unnoticed. This stays within the time for which a redrive is remembered."""
+
+_SAFE_REPLICAS = 3
 
 
 def merged(needs: Iterable[Need]) -> Iterator[Need]:
@@ -48,11 +52,16 @@ async def provide(
     wanted = {need.name: need for need in needs if need.partitions}
     cluster.topics |= wanted.keys()
     await cluster.refresh()
+    if replicas == 1:  # Faust's default, with which one broker's disk would take the state with it
+        replicas = min(_SAFE_REPLICAS, cluster.brokers)
+    durable = {"min.insync.replicas": "2"} if replicas >= _SAFE_REPLICAS else {}
     missing, refused = [name for name in wanted if name not in cluster.sizes], []
     for need in map(wanted.__getitem__, missing):
         reason: str | None = "topic_allow_declare is off"
         if may_create:
-            reason = await cluster.create(need.name, need.partitions, replicas, need.config)
+            reason = await cluster.create(
+                need.name, need.partitions, replicas, {**need.config, **durable}
+            )
         if reason:
             refused.append(f"  {need.topic_options}  # {reason}")
     if refused:

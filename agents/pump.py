@@ -13,7 +13,7 @@ from ingather.agents.cluster import Cluster, stop_producer
 from ingather.agents.delivery import Consumer, Event, Submit
 from ingather.agents.errors import PASSING, Retake, halt_if_permanent
 from ingather.agents.fetcher import Fetcher
-from ingather.agents.needs import READ, WRITE, Need, provide
+from ingather.agents.needs import DEAD_LETTERS_CONFIG, READ, WRITE, Need, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams import dead_letters
 from ingather.streams.backlog import Record, Unread
@@ -78,7 +78,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
     def needs(self) -> list[Need]:
         return [
             Need("topic", self._topic, READ),
-            Need("topic", self.dead_letters, WRITE, 1),
+            Need("topic", self.dead_letters, WRITE, 1, DEAD_LETTERS_CONFIG),
             Need("group", self.group, READ),
         ]
 

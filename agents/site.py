@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
@@ -13,17 +13,22 @@ import faust
 from ingather.agents.cluster import Cluster, Partition
 from ingather.agents.errors import keep_trying
 from ingather.agents.fetcher import Cursor, Fetcher
-from ingather.agents.needs import READ, WRITE, Need, merged, provide
+from ingather.agents.needs import DEAD_LETTERS_CONFIG, READ, WRITE, Need, merged, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams.flow import Flow
 from ingather.streams.route import PARCEL_SIZE
+from ingather.streams.row_limit import CHANGELOG_BYTES
 from ingather.streams.turn import Placement
 from ingather.tables.errors import Halt
 from ingather.tables.layout import Position
 
 log = logging.getLogger(__name__)
 
-_CHANGELOG_CONFIG = {"cleanup.policy": "compact", "max.message.bytes": str(8 << 20)}
+_CHANGELOG_CONFIG = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(64 << 20),  # the open segment is never compacted
+    "max.message.bytes": str(CHANGELOG_BYTES),
+}
 _ROUTE_CONFIG = {
     "cleanup.policy": "delete",
     "retention.ms": "-1",  # a task deletes what it has handled
@@ -158,7 +163,7 @@ class Site:
             Need("topic", names.assignment, READ, count),
             Need("topic", self.changelog, READ + WRITE, count, _CHANGELOG_CONFIG),
             Need("topic", self.route, (*READ, *WRITE, "Delete"), count, _ROUTE_CONFIG),
-            Need("topic", names.dead_letters, READ + WRITE, count),
+            Need("topic", names.dead_letters, READ + WRITE, count, DEAD_LETTERS_CONFIG),
             *(Need("topic", name, WRITE, count) for name in graph.outputs),
             *(
                 Need("topic", name, READ, count * (name in graph.provided))
@@ -198,20 +203,19 @@ class Site:
         for topic in (self.changelog, self.route):
             if self.cluster.sizes[topic] != self.partitions:
                 raise Halt(f"{topic} must have {self.partitions} partitions. Create it again.")
-        await self._check_configs(
-            {need.name: need.config for need in needs if "DescribeConfigs" in need.rights}
-        )
+        await self._check_configs([need.name for need in needs if "DescribeConfigs" in need.rights])
 
-    async def _check_configs(self, wanted: Mapping[str, Mapping[str, str]]) -> None:
-        found = await self.cluster.configs(wanted)
+    async def _check_configs(self, topics: list[str]) -> None:
+        found = await self.cluster.configs(topics)
         for topic, config in found.items():
             if "max.message.bytes" in config:
                 self.max_message_bytes[topic] = int(config["max.message.bytes"])
-            for name in wanted[topic].keys() & config.keys() & set(_MUST_MATCH):
-                if config[name] != wanted[topic][name]:
+        for topic, wanted in {self.changelog: _CHANGELOG_CONFIG, self.route: _ROUTE_CONFIG}.items():
+            for name in wanted.keys() & found[topic].keys() & set(_MUST_MATCH):
+                if found[topic][name] != wanted[name]:
                     raise Halt(
-                        f"{topic} has {name}={config[name]}, so Kafka could delete what the flow "
-                        f"needs. Set {name}={wanted[topic][name]} on it."
+                        f"{topic} has {name}={found[topic][name]}, so Kafka could delete what the "
+                        f"flow needs. Set {name}={wanted[name]} on it."
                     )
         retention_ms = found[self.changelog].get("delete.retention.ms")
         self.delete_retention_ms = int(retention_ms or self.delete_retention_ms)

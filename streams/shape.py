@@ -83,7 +83,9 @@ class _Pydantic:
                 problem["loc"] or problem["type"].endswith("_error") for problem in error.errors()
             ):
                 raise
-            raise RecordError(f"a {error.title} was expected, not {type(data).__name__}") from None
+            raise RecordError(
+                f"expected {error.title}, not {type(data).__name__}; convert it with map()"
+            ) from None
 
     def to_json(self, value: Any) -> bytes:
         return self._serializer.to_json(

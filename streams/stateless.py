@@ -54,7 +54,8 @@ class Split(Transform):
 
 
 def check_parts(parts: Iterable[Any]) -> Iterable[Any]:
-    if isinstance(parts, BaseModel | Mapping | str | bytes):  # iterable, but never meant so
+    # All but None are iterable, but never meant so.
+    if type(parts) is not list and isinstance(parts, BaseModel | Mapping | str | bytes | None):
         raise RecordError(f"split() needs a list of parts, and got a {type(parts).__name__}")
     return parts
 

@@ -26,9 +26,8 @@ class ExpiringEntries:
         self._state.put(side_key(self._prefix, key, name.encode()), None)
 
     def expired(self, entry: bytes, clock_ms: int) -> tuple[str, str, int, bytes] | None:
-        """Its key, name, expiry and value, unless it is gone or has been renewed."""
-        stored = self._state.entries.get(entry)
-        if stored is None or _expiry(stored) > clock_ms:
+        """Its key, name, expiry and value."""
+        if (stored := _due(self._state, entry, clock_ms)) is None:
             return None
         key = split_side_key(entry)[1] or ""
         name = entry[len(side_key(self._prefix, key, b"")) :].decode()
@@ -36,10 +35,14 @@ class ExpiringEntries:
 
 
 def sweep(state: State, entry: bytes, clock_ms: int) -> None:
-    """Delete an entry, unless it has been renewed since its timer was set."""
-    stored = state.entries.get(entry)
-    if stored is not None and _expiry(stored) <= clock_ms:
+    if _due(state, entry, clock_ms) is not None:
         state.entries.pending[entry] = None
+
+
+def _due(state: State, entry: bytes, clock_ms: int) -> bytes | None:
+    """What the entry holds, unless it is gone or has been renewed since its timer was set."""
+    stored = state.entries.get(entry)
+    return stored if stored is not None and _expiry(stored) <= clock_ms else None
 
 
 def _expiry(stored: bytes) -> int:

@@ -66,5 +66,5 @@ async def record(db, fresh):
     await db.executemany("INSERT INTO effects VALUES (?)", [(whole.key,) for whole in fresh])
 
 
-app = faust.App(APP, broker_session_timeout=6, topic_replication_factor=3)
+app = faust.App(APP, broker_session_timeout=6)
 attach(app, flow, sinks=[inbox])

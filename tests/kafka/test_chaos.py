@@ -75,6 +75,7 @@ def test_nothing_is_lost_doubled_or_reordered(brokers, tmp_path):
             )
             for name in "abc"
         ]
+        workers[0].running()  # topics get a replica on each broker that is up
         victims = itertools.cycle(brokers)
 
         def is_whole():
@@ -121,4 +122,6 @@ def test_nothing_is_lost_doubled_or_reordered(brokers, tmp_path):
             KEYS,
         )
         assert rig.records("flow-dead-letters") == rig.records("sink-dead-letters") == []
+        changelog = rig.admin.list_topics(timeout=30).topics[rig.name("flow-changelog-6")]
+        assert {len(partition.replicas) for partition in changelog.partitions.values()} == {3}
         assert [worker.process.poll() for worker in workers] == [None] * 3
