@@ -46,6 +46,11 @@ class Pages:
 
     def mount(self, site: web.Application) -> None:
         site.middlewares.append(access.guard(self._is_private))
+        site.middlewares.append(self._owner_away)
+        for route in list(site.router.routes()):  # Faust's pattern matches no key with braces
+            if route.resource and route.resource.canonical == "/table/{name}/{key}/":
+                site.router.add_get("/table/{name}/{key:[^/]+}/", route.handler)
+                break
         taken = {resource.canonical.rstrip("/") for resource in site.router.resources()}
         for name, handler in {"metrics": self._metrics, "health": self._health}.items():
             for path in {f"/{name}", f"/ingather/{name}"} - taken:
@@ -65,6 +70,18 @@ class Pages:
             site.router.add_get(
                 f"{_API}/flows/{{flow}}/{name}", functools.partial(self._serve, view)
             )
+
+    @web.middleware
+    async def _owner_away(
+        self, request: web.Request, handler: access.Handler
+    ) -> web.StreamResponse:
+        """Faust's table route asks the key's owner, which may be starting or gone."""
+        try:
+            return await handler(request)
+        except (aiohttp.ClientError, TimeoutError):
+            if not self._is_private(request):
+                raise
+            raise _refusal(web.HTTPServiceUnavailable, "not ready: its worker is away") from None
 
     def _is_private(self, request: web.Request) -> bool:
         route = request.match_info

@@ -43,7 +43,7 @@ def test_any_worker_serves_any_key_but_only_on_loopback(rig):
 
 def test_odd_keys_are_served_or_not_ready_but_never_missing_through_rebalances(rig):
     rig.create("in", "end", partitions=6)
-    keys = ["a/b", "/", "a b", " ", "é", "漢字/🙂", "a%2Fb", "a+b?c#d", '["a","b"]']
+    keys = ["a/b", "/", "a b", " ", "é", "漢字/🙂", "a%2Fb", "a+b?c#d", "{a}", '["a","b"]']
     rig.send("in", [{"key": key} for index, key in enumerate(keys, 1) for _ in range(index)])
     workers = [rig.worker("count", name) for name in "ab"]
     rig.handled()
@@ -52,7 +52,7 @@ def test_odd_keys_are_served_or_not_ready_but_never_missing_through_rebalances(r
         statuses = set()
         for worker, (count, key) in itertools.product(workers, enumerate(keys, 1)):
             status, group = worker.get("total", key)
-            assert status >= 500 or (status, group and group["count"]) == (200, count), key
+            assert status == 503 or (status, group and group["count"]) == (200, count), key
             statuses.add(status)
         return statuses == {200}
 
