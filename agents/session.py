@@ -16,10 +16,12 @@ from ingather.tables.layout import HANDLED
 
 SLICE = 256
 _SLICE_S, _SLOW_SLICE_S = 0.02, 0.25
-_MAX_WAIT_S = 1.0
-"""While a backlog lasts, commits are this far apart, since a key is written once per commit. A flow
-that waits for replies takes a tenth of it."""
-_MAX_UNSEALED_BYTES = 16 << 20
+_MAX_WAIT_S, _URGENT_WAIT_S = 2.0, 0.1
+"""While a backlog lasts, commits are this far apart, since a key is written once per commit. The
+second is for a flow that waits for replies."""
+_BLIND_S = 1.0
+_UNSEALED_BYTES = 64 << 20
+"""Shared by a worker's tasks. None has more than a quarter, so that its commits stay quick."""
 _PAUSE_PER_MARKER_S = 0.001
 
 
@@ -36,9 +38,9 @@ class Session:
         self.committed = engine.checkpoint.positions
         self.progress = [Times()] * (1 + len(engine.finished))
         """What this task can report, all of it committed."""
-        self._max_wait_s = _MAX_WAIT_S / (10 if any(cursor.is_urgent for cursor in cursors) else 1)
-        self._blind_until = time.monotonic() + _MAX_WAIT_S * (not engine.checkpoint.clocks_ms[0])
-        self.commits = 0
+        self._max_wait_s = _URGENT_WAIT_S if any(c.is_urgent for c in cursors) else _MAX_WAIT_S
+        self._blind_until = time.monotonic() + _BLIND_S * (not engine.checkpoint.clocks_ms[0])
+        self.commits, self._engines = 0, 1
         self.counts, self.traffic = dict(engine.checkpoint.counts), dict(engine.checkpoint.traffic)
         self._ends: Mapping[Partition, int] = {}
         self.is_slow = False
@@ -102,7 +104,8 @@ class Session:
                 self._commit_due.clear()
                 if self._error:
                     raise self._error
-                changelog_end, destinations = await self._commit(engines(), changelog_end)
+                self._engines = engines()
+                changelog_end, destinations = await self._commit(changelog_end)
                 if not self._commit_due.is_set():
                     self._settled.set()
                 if destinations:  # each costs the brokers a marker, so wide commits are spaced out
@@ -112,9 +115,9 @@ class Session:
             self._settled.set()
             raise
 
-    async def _commit(self, engines: int, changelog_end: int) -> tuple[int, int]:
+    async def _commit(self, changelog_end: int) -> tuple[int, int]:
         # 1. Seal outputs, state and input positions. Work on the next batch goes on.
-        commit = self._engine.seal(self._cursors, now_ms(), engines)
+        commit = self._engine.seal(self._cursors, now_ms(), self._engines)
         positions, progress = self._engine.checkpoint.positions, self._reached()
         counts = dict(self._engine.checkpoint.counts), dict(self._engine.checkpoint.traffic)
         self._unsealed_since, self._is_committing = None, True
@@ -140,7 +143,7 @@ class Session:
         for cursor in cursors:
             if cursor.error:
                 raise cursor.error
-        if engine.unsealed_bytes > _MAX_UNSEALED_BYTES:
+        if engine.unsealed_bytes > _UNSEALED_BYTES // max(4, self._engines):
             self._commit_due.set()
             return False
         now, offsets = now_ms(), [cursor.offset for cursor in cursors]

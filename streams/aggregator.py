@@ -139,7 +139,7 @@ class Aggregator(StatefulStep):
             return
         due_ms, reason = self._deadline(stored)
         group = turn.row[self.cell] = replace(stored)
-        held = self._roster.take_held(group) if group.opened else []
+        held = self._roster.take_held(group) if group.opened and group.held else []
         held.sort(key=itemgetter(0))
         if not held or held[0][0] >= due_ms:
             record, turn.record = turn.record, None
@@ -233,26 +233,26 @@ class Aggregator(StatefulStep):
     # While open
 
     def _add(self, group: Group, value: object, frozen: bytes | None) -> None:
-        turn, keeps_members = self.turn, self._keeps_members
+        turn, roster, memo = self.turn, self._roster, self._reducer_memo
         row = turn.row
         if self._rules.distinct and not self._admit_sender(group, value):
             return
-        if keeps_members:
-            self._roster.check_room(group.count)
-            frozen = self.turn.freezer.freeze(value, frozen)
-        memo = self._reducer_memo
-        row[memo] = self._reducer.add(self._roster, group, row[memo], value, frozen)
-        if keeps_members:
+        if self._keeps_members:
+            roster.check_room(group.count)
+            frozen = turn.freezer.freeze(value, frozen)
+        row[memo] = self._reducer.add(roster, group, row[memo], value, frozen)
+        if self._keeps_members:
             assert frozen is not None
-            self._roster.add_member(group, frozen)
-        group.count += 1
+            roster.add_member(group, frozen)
+        group.count = count = group.count + 1
         reason = self._verdict(group, value) if self._is_choosy else None
-        if reason is None and group.target is not None and group.count >= group.target:
+        if reason is None and group.target is not None and count >= group.target:
             reason = "count"
         if reason is not None:
-            held = self._roster.take_held(group) if group.held else ()
+            held = roster.take_held(group) if group.held else None
             self._close(group, reason, turn.time_ms)
-            self._replay_held(held)
+            if held:
+                self._replay_held(held)
             return
         if group.idle_ms:
             group.due_ms = min(group.limit_ms, max(group.due_ms, turn.time_ms + group.idle_ms))
@@ -320,7 +320,7 @@ class Aggregator(StatefulStep):
         values, results, _, _ = self._outlets
         value = self._reducer.result(self._roster, group, self.turn.row[self._reducer_memo])
         if values:
-            values(value, None)
+            values(value, group.value if self._reducer.answers_with_value else None)
         if results:
             result: Result[Any] = Result(
                 key=self.turn.key,

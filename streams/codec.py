@@ -59,8 +59,8 @@ class JsonCodec(Generic[T]):
         conformed: T = self.shape.convert(value)
         return conformed
 
-    def encode(self, value: T) -> tuple[bytes, Headers]:
-        document = self.document(value)
+    def encode(self, value: T, is_valid: bool = False) -> tuple[bytes, Headers]:
+        document = self.document(value, is_valid)
         if not self._header_fields:
             return document, []
         body, headers = _split_object(document), []
@@ -98,7 +98,7 @@ class OtherCodec(JsonCodec[T]):
     def merge_headers(self, body: bytes, headers: Headers) -> bytes:
         return msgspec.msgpack.encode((body, headers))
 
-    def encode(self, value: T) -> tuple[bytes, Headers]:
+    def encode(self, value: T, is_valid: bool = False) -> tuple[bytes, Headers]:
         data = self.shape.to_plain(value)
         _, headers = super().encode(value) if self._header_fields else (b"", [])
         for field in self._header_fields.values():

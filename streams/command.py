@@ -165,9 +165,12 @@ class Command(Generic[Q, A, R]):
 
     def encode(self, request: Q, id: str, reply_to: str | None, expires_ms: int | None) -> Output:
         topic, key, body, headers, _ = self.topic.encode(request)
-        marks = {ID: as_text(id, "id"), REPLY_TO: reply_to, EXPIRES: expires_ms}
-        added = [(name, str(value).encode()) for name, value in marks.items() if value is not None]
-        return Output(topic, key, body, [*headers, *added])
+        headers = [*headers, (ID, as_text(id, "id").encode())]
+        if reply_to is not None:
+            headers.append((REPLY_TO, reply_to.encode()))
+        if expires_ms is not None:
+            headers.append((EXPIRES, b"%d" % expires_ms))
+        return Output(topic, key, body, headers)
 
     def encode_query(self, key: str, id: str, reply_to: str) -> Output:
         marks = {ID: id, REPLY_TO: reply_to, QUERY: key}

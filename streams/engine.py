@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ingather.streams import dead_letters
@@ -154,7 +155,7 @@ class Engine:
         positions: list[Position] = [*checkpoint.positions, *(b.position for b in backlogs)]
         checkpoint.positions = list({(at.topic, at.partition): at for at in positions}.values())
         checkpoint.written_ms = now_ms
-        for topic, count in Counter(output.topic for output in turn.outputs).items():
+        for topic, count in Counter(map(attrgetter("topic"), turn.outputs)).items():
             self._state.add_traffic(f"out:{topic}", count)
         for stage in self._stages:
             stage.schedule()
@@ -190,15 +191,15 @@ class Engine:
         self._deliver(items)
 
     def _deliver(self, items: Iterable[Any]) -> None:
-        for topic, run in groupby(items, lambda item: getattr(item, "topic", None)):
+        for topic, run in groupby(items, attrgetter("topic")):
             if topic in self._intakes:
                 self._intakes[topic].handle(run)
                 continue
             for item in run:
-                if isinstance(item, Redrive | Release):
-                    self._control.obey(item)
-                elif topic is None and item.step in self._wiring.hops:
+                if type(item) is Rekeyed and item.step in self._wiring.hops:
                     self._wiring.hops[item.step].receive(item)
+                elif isinstance(item, Redrive | Release):
+                    self._control.obey(item)
                 else:
                     self._stray(item, topic or item.step.partition(" ")[0])
 

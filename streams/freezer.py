@@ -29,6 +29,11 @@ def tag_of(topic: str) -> bytes:
     return (zlib.crc32(topic.encode()) or 1).to_bytes(_TAG_BYTES)
 
 
+def is_as_read(frozen: bytes | None) -> bool:
+    """Whether the value is a topic's record, which has been validated."""
+    return frozen is not None and not frozen.startswith(_PICKLED)
+
+
 def check_size(data: bytes) -> bytes:
     if len(data) > MAX_VALUE_BYTES:
         raise RecordError(

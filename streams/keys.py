@@ -25,7 +25,7 @@ def as_text(key: object, role: str) -> str:
         text = key
     elif isinstance(key, Enum):
         text = as_text(key.value, role)
-    elif isinstance(key, str | int | UUID):
+    elif isinstance(key, (str, int, UUID)):
         text = str(key)
     elif isinstance(key, date):
         text = key.isoformat()

@@ -112,7 +112,7 @@ class Projection(StatefulStep):
     def change(self, state: object, events: Sequence[object] = ()) -> None:
         turn, remember_ms = self.turn, self._schema.remember_ms
         row = turn.row
-        if not isinstance(events, list | tuple):
+        if not isinstance(events, (list, tuple)):
             raise RecordError("a handler emits events by returning (state, [event, ...])")
         if state is DELETE:
             row[self.cell] = row[self._memo] = None
@@ -124,6 +124,7 @@ class Projection(StatefulStep):
                     expiry = max(expiry, row[self.cell][:_TIME_BYTES])
             document, row[self._memo] = self._encode(state)
             row[self.cell] = expiry + document
+            turn.unsealed_bytes += len(document)
         for emitted in events:
             if self._emit is None:
                 raise RecordError(
@@ -139,7 +140,7 @@ class Projection(StatefulStep):
                 f"a handler returned {type(state).__name__}; it must return the new "
                 f"{model.__name__}, or DELETE"
             )
-        document = check_size(codec.document(state))
+        document = check_size(codec.document(state, True))
         restored = codec.parse(document)
         if getattr(restored, "__dict__", restored) != getattr(state, "__dict__", state):
             raise RecordError(f"this {model.__name__} changes when it is written as JSON and read")

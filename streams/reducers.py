@@ -33,6 +33,8 @@ class Reducer(ABC):
     kind: str
     needs_members = False
     answers_when_empty = True
+    answers_with_value = False
+    """The group's `value` is the frozen form of its answer."""
     is_complete: Callable[[Any], bool] | None = None
 
     @abstractmethod
@@ -45,7 +47,7 @@ class Reducer(ABC):
 
 class First(Reducer):
     kind = "first"
-    answers_when_empty = False
+    answers_when_empty, answers_with_value = False, True
 
     def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         if group.value is None:

@@ -86,7 +86,7 @@ class Resequencer(StatefulStep):
             sequence.next += 1
             if sequence.waiting:
                 self._drain(sequence)
-        elif number < sequence.next or self._peek(sequence, number):
+        elif number < sequence.next or (sequence.waiting and self._peek(sequence, number)):
             self._refuse(sequence, number, value)
             return
         else:
@@ -96,7 +96,8 @@ class Resequencer(StatefulStep):
             self._announce()
 
     def due(self, stored: Sequence) -> int:
-        return min(stored.gap_due_ms, stored.last_ms + self._order.remember_ms)
+        forgotten_ms = stored.last_ms + self._order.remember_ms
+        return forgotten_ms if forgotten_ms < stored.gap_due_ms else stored.gap_due_ms
 
     def wake(self) -> None:
         turn = self.turn
@@ -185,7 +186,7 @@ class Resequencer(StatefulStep):
     def _drain(self, sequence: Sequence) -> None:
         """Pass on the waiting events whose turn has come."""
         time_ms, due_ms = self.turn.time_ms, sequence.gap_due_ms
-        while item := self._pop(sequence, sequence.next):
+        while sequence.waiting and (item := self._pop(sequence, sequence.next)):
             time_ms = max(time_ms, int.from_bytes(item[:_TIME_BYTES]))
             if not self.replay(self._emit, item[_TIME_BYTES:], time_ms):
                 break
@@ -230,7 +231,8 @@ class Resequencer(StatefulStep):
         if not (item := self._peek(sequence, number)):
             return item
         if sequence.in_row and number in sequence.in_row:
-            sequence.in_row = {n: other for n, other in sequence.in_row.items() if n != number}
+            sequence.in_row = sequence.in_row.copy()
+            del sequence.in_row[number]
         else:
             self.turn.state.put(self._entry(number), None)
         sequence.waiting -= 1

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import msgspec
 
@@ -32,7 +32,11 @@ class Forwarded(msgspec.Struct, array_like=True, tag=0, gc=False):
     headers: Headers
 
 
-class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
+class _Made(msgspec.Struct, array_like=True, gc=False):
+    topic: ClassVar[None] = None
+
+
+class Rekeyed(_Made, tag=1):
     """A value on its way through `key_by`."""
 
     step: _Name
@@ -47,7 +51,7 @@ class Rekeyed(msgspec.Struct, array_like=True, tag=1, gc=False):
     """See `rekey.Places`."""
 
 
-class Redrive(msgspec.Struct, array_like=True, tag=2, gc=False):
+class Redrive(_Made, tag=2):
     """A dead letter to take in again. Its routing key's owner takes each letter once."""
 
     key: _Key
@@ -55,7 +59,7 @@ class Redrive(msgspec.Struct, array_like=True, tag=2, gc=False):
     item: Forwarded | Rekeyed
 
 
-class Release(msgspec.Struct, array_like=True, tag=3, gc=False):
+class Release(_Made, tag=3):
     """An operator's word to stop waiting."""
 
     key: _Key

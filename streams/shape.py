@@ -12,6 +12,7 @@ from uuid import UUID
 
 import msgspec
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 
 from ingather.streams.errors import FlowError, RecordError
 
@@ -33,7 +34,9 @@ class Shape(Protocol):
     def convert(self, data: object) -> Any:
         """The model, from plain data or an object with its attributes. Text counts as a number."""
 
-    def to_json(self, value: Any) -> bytes: ...
+    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
+        """Raises if a field has the wrong type, unless the caller vouches for it."""
+
     def to_plain(self, value: Any) -> Any: ...
 
 
@@ -55,7 +58,9 @@ class _Pydantic:
     def __init__(self, model: Any) -> None:
         adapter: TypeAdapter[Any] = TypeAdapter(model)
         adapter.rebuild()
-        self._validator, self._serializer = adapter.validator, adapter.serializer
+        # Looking each text value up in pydantic's cache costs more than making it.
+        self._validator = SchemaValidator(adapter.core_schema, {"cache_strings": "keys"})
+        self._serializer = adapter.serializer
         self.parse: Callable[[bytes], Any] = self._validator.validate_json
         self.fields = []
         if isinstance(model, type) and issubclass(model, BaseModel):
@@ -87,9 +92,13 @@ class _Pydantic:
                 f"expected {error.title}, not {type(data).__name__}; convert it with map()"
             ) from None
 
-    def to_json(self, value: Any) -> bytes:
+    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
+        # Asking for errors costs twice as much as writing a small model.
         return self._serializer.to_json(
-            value, by_alias=True, warnings="error", fallback=msgspec.to_builtins
+            value,
+            by_alias=True,
+            warnings=False if is_valid else "error",
+            fallback=msgspec.to_builtins,
         )
 
     def to_plain(self, value: Any) -> Any:
@@ -107,7 +116,7 @@ class _Struct:
     def convert(self, data: object) -> Any:
         return msgspec.convert(data, self._model, strict=False, from_attributes=True)
 
-    def to_json(self, value: Any) -> bytes:
+    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
         return msgspec.json.encode(value)
 
     def to_plain(self, value: Any) -> Any:

@@ -71,8 +71,10 @@ class Stage:
         turn.key, turn.row = key, row
         while (due_ms := self.due(row)) <= clock_ms:
             turn.time_ms = due_ms
-            filled = (step for step in self._steps if row[step.cell] is not None)
-            next(step for step in filled if step.due(row[step.cell]) == due_ms).wake()
+            for step in self._steps:
+                if row[step.cell] is not None and step.due(row[step.cell]) == due_ms:
+                    step.wake()
+                    break
         self._state.undo.clear()
         row[self._cell] = None
         self._state.rows.dirty[key] = row

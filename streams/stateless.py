@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ingather.streams.allowance import MAX_PARTS, Allowance
 from ingather.streams.errors import RecordError
+from ingather.streams.freezer import is_as_read
 from ingather.streams.step import Step
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Turn
@@ -71,7 +72,7 @@ class Write(Step):
         self._topic = turn.placement.topic(topic)
 
     def take(self, value: object, frozen: bytes | None) -> None:
-        self.turn.send(self._topic.encode(value))
+        self.turn.send(self._topic._encode(value, is_as_read(frozen)))
 
 
 class Drop(Step):

@@ -62,7 +62,7 @@ class Topic(Topics[T]):
         check_function(key, "key=", "record")
         if partitioner not in ("murmur2", "crc32"):
             raise FlowError(f'partitioner= is {partitioner!r}. Give "murmur2" or "crc32".')
-        self.key, self.partitioner = key, partitioner
+        self.key, self.partitioner, self._key_role = key, partitioner, f"key for {name}"
         self.codec = JsonCodec(model) if codec is None else OtherCodec(model, codec, name)
         self.plain = self if codec is None else Topic(name, model, key=key, partitioner=partitioner)
         """Its twin in JSON, for work that must not reach a schema registry."""
@@ -72,9 +72,7 @@ class Topic(Topics[T]):
 
     def encode(self, value: T) -> Output:
         """The key, body and headers that a producer should send for this value."""
-        value = self.codec.conform(value)
-        key = as_text(self.key(value), f"key for {self.name}").encode()
-        return Output(self.name, key, *self.codec.encode(value))
+        return self._encode(value, False)
 
     def decode(self, body: bytes, headers: Headers = ()) -> T:
         """The value in a record that a consumer read."""
@@ -82,3 +80,11 @@ class Topic(Topics[T]):
             body = self.codec.merge_headers(body, headers)
         value: T = self.codec.parse(body)
         return value
+
+    def _encode(self, value: T, is_valid: bool) -> Output:
+        codec, key_of = self.codec, self.key
+        if type(value) is not codec.model:
+            value = codec.conform(value)
+        body, headers = codec.encode(value, is_valid)
+        key = as_text(key_of(value), self._key_role).encode()
+        return Output._make((self.name, key, body, headers, None))

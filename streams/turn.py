@@ -83,7 +83,10 @@ class Turn:
     def trace(self) -> Headers:
         """The W3C trace context of the record that has the turn."""
         headers = self.record.headers if self.record else ()
-        return [header for header in headers if header[0] in _TRACE_HEADERS] if headers else ()
+        for name, _ in headers:
+            if name in _TRACE_HEADERS:
+                return [header for header in headers if header[0] in _TRACE_HEADERS]
+        return ()
 
     def attempt(self, inlet: Inlet, value: object, frozen: bytes | None) -> Exception | None:
         """Run a value through the steps. If that raises, undo all of it and return the error."""
@@ -103,23 +106,26 @@ class Turn:
         return None
 
     def attempt_stored(self, inlet: Inlet, frozen: bytes) -> Exception | None:
-        return self.attempt(lambda *_: inlet(self.freezer.thaw(frozen), frozen), None, None)
+        return self.attempt(self._thaw_into, inlet, frozen)
 
     def send(self, output: Output) -> None:
-        if output.topic != self.placement.dead_letters and (trace := self.trace):
-            own = {name for name, _ in output.headers}
-            output = output._replace(
-                headers=[*output.headers, *(h for h in trace if h[0] not in own)]
-            )
-        size_bytes = len(output.key) + len(output.value)
-        for name, value in output.headers:
-            size_bytes += len(name.encode()) + len(value or b"") + _HEADER_FRAMING_BYTES
-        room_bytes = self.placement.room_bytes(output.topic)
+        topic, key, value, headers, partition = output
+        if (trace := self.trace) and topic != self.placement.dead_letters:
+            own = {name for name, _ in headers}
+            headers = [*headers, *(header for header in trace if header[0] not in own)]
+            output = Output(topic, key, value, headers, partition)
+        size_bytes = len(key) + len(value)
+        for name, text in headers:
+            size_bytes += len(name.encode()) + len(text or b"") + _HEADER_FRAMING_BYTES
+        room_bytes = self.placement.room_bytes(topic)
         if size_bytes > room_bytes:
             raise RecordError(
-                f"a record of {size_bytes:,} bytes does not fit {output.topic}, whose "
+                f"a record of {size_bytes:,} bytes does not fit {topic}, whose "
                 f"max.message.bytes leaves room for {room_bytes:,}"
             )
         self.outputs.append(output)
         self.unsealed_bytes += size_bytes
         self.state.undo.append(self.outputs.pop)
+
+    def _thaw_into(self, inlet: Inlet, frozen: Any) -> None:
+        inlet(self.freezer.thaw(frozen), frozen)

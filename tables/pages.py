@@ -37,11 +37,11 @@ class Pages:
         return _HEAD.pack(pages + 1, size_bytes + len(items))
 
     def read(self, key: str, items: bytes) -> list[bytes]:
-        found = []
-        for page in [
-            *map(self._state.entries.get, self._page_keys(key, items)),
-            items[_HEAD.size :],
-        ]:
+        found: list[bytes] = []
+        if not items:
+            return found
+        pages = [*map(self._state.entries.get, self._page_keys(key, items)), items[_HEAD.size :]]
+        for page in pages:
             assert page is not None, "a row and its pages commit together"
             end = 0
             while end < len(page):
@@ -51,12 +51,13 @@ class Pages:
         return found
 
     def delete(self, key: str, items: bytes) -> None:
-        if items and not items.startswith(_NO_PAGES):
-            for page_key in self._page_keys(key, items):
-                self._state.put(page_key, None)
+        for page_key in self._page_keys(key, items):
+            self._state.put(page_key, None)
 
     def _page_keys(self, key: str, items: bytes) -> list[bytes]:
-        pages, _ = _HEAD.unpack_from(items or _NO_PAGES)
+        if not items or items.startswith(_NO_PAGES):
+            return []
+        pages, _ = _HEAD.unpack_from(items)
         return [self._page_key(key, number) for number in range(pages)]
 
     def _page_key(self, key: str, number: int) -> bytes:

@@ -49,8 +49,8 @@ class Rows:
         return [*msgspec.structs.astuple(self._decode(data)), *self._no_memos]
 
     def get(self, key: str) -> Row:
-        if key in self.recent:
-            return self.recent[key]
+        if row := self.recent.get(key):
+            return row
         row = self._older.pop(key, None)
         if row is None:
             data = self._entries.get(ROW + key.encode())

@@ -5,7 +5,6 @@ import functools
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import cast
 
 import rocksdict
 
@@ -32,6 +31,7 @@ def _options() -> rocksdict.Options:
     options.set_write_buffer_size(16 << 20)
     options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
+    options.set_allow_concurrent_memtable_write(False)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_max_open_files(64)
     options.set_keep_log_file_num(2)
@@ -57,9 +57,10 @@ class Store:
 
     def get(self, key: bytes) -> bytes | None:
         try:
-            return cast("bytes | None", self._db.get(key))
+            value: bytes | None = self._db.get(key)
         except Exception as error:
             raise self._explain(error) from error
+        return value
 
     def scan(self, prefix: bytes, start: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         """Up to `limit` entries under `prefix`, from `start` on."""

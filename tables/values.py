@@ -34,18 +34,27 @@ _PLAIN = {
 _SCALARS = {int, float, bool, str, bytes, type(None)}
 _PROTOCOL = 5
 
-_met: dict[tuple[str, str], type] = {}
+_MODEL = b"M"
+
+_Name = tuple[Any, ...]
+"""A class's module and name, and then the names of its type arguments."""
+_met: dict[_Name, type] = {}
 
 
 def dump(value: object) -> bytes:
     if type(value) in _SCALARS:
         return pickle.dumps(value, _PROTOCOL)
     file = io.BytesIO()
+    if isinstance(value, BaseModel):  # naming `_model` would take longer than all the rest
+        file.write(_MODEL)
+        value = _name(type(value)), value.__getstate__()
     _Pickler(file, _PROTOCOL).dump(value)
     return file.getvalue()
 
 
 def load(data: bytes) -> Any:
+    if data.startswith(_MODEL):
+        return _model(*_Unpickler(io.BytesIO(data[1:])).load())
     return _Unpickler(io.BytesIO(data)).load()
 
 
@@ -56,12 +65,33 @@ def _is_data(cls: type) -> bool:
     return cls in _PLAIN or declared or named_tuple or dataclasses.is_dataclass(cls)
 
 
-def _class(module: str, name: str, *arguments: type) -> Any:
-    found: Any = _met.get((module, name)) or _find(module, name)
-    if not (isinstance(found, type) and _is_data(found)):
-        raise pickle.UnpicklingError(f"{module}.{name} is not a data class that has been imported")
-    generic: Any = _met.setdefault((module, name), found)
-    return generic[arguments] if arguments else found
+def _name(cls: type) -> _Name:
+    name, _met[name] = _spell(cls)
+    return name
+
+
+@cache
+def _spell(cls: type) -> tuple[_Name, type]:
+    """With the class that the name stands for."""
+    # A generic model such as Part[Line] exists only in a process that has spelled it out.
+    generic = getattr(cls, "__pydantic_generic_metadata__", {})
+    origin, arguments = generic.get("origin") or cls, generic.get("args", ())
+    if not all(isinstance(argument, type) and _is_data(argument) for argument in arguments):
+        cls, arguments = origin, ()
+    return (origin.__module__, origin.__qualname__, *map(_name, arguments)), cls
+
+
+def _class(name: _Name) -> Any:
+    if name not in _met:
+        module, qualified, *arguments = name
+        found: Any = _met.get((module, qualified)) or _find(module, qualified)
+        if not (isinstance(found, type) and _is_data(found)):
+            raise pickle.UnpicklingError(
+                f"{module}.{qualified} is not a data class that has been imported"
+            )
+        generic: Any = found
+        _met[name] = generic[tuple(map(_class, arguments))] if arguments else found
+    return _met[name]
 
 
 def _find(module: str, name: str) -> object:
@@ -77,15 +107,15 @@ def _find(module: str, name: str) -> object:
     return None
 
 
-def _model(cls: type[BaseModel], state: dict[str, Any]) -> BaseModel:
+def _model(name: _Name, state: dict[str, Any]) -> BaseModel:
     """Fields added since it was stored take their defaults. Validators do not run again."""
-    fields = state["__dict__"]
-    for name in cls.__pydantic_fields__.keys() - fields.keys():
-        field = cls.__pydantic_fields__[name]
-        if field.is_required():
-            raise pickle.UnpicklingError(f"the new field {cls.__name__}.{name} has no default")
-        fields[name] = field.get_default(call_default_factory=True, validated_data=fields)
-    model = cls.__new__(cls)
+    cls, fields = _class(name), state["__dict__"]
+    for added, field in cls.__pydantic_fields__.items():
+        if added not in fields:
+            if field.is_required():
+                raise pickle.UnpicklingError(f"the new field {cls.__name__}.{added} has no default")
+            fields[added] = field.get_default(call_default_factory=True, validated_data=fields)
+    model: BaseModel = cls.__new__(cls)
     model.__setstate__(state)
     return model
 
@@ -100,20 +130,16 @@ _HELPERS = {"_class": _class, "_model": _model, "_struct": _struct}
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
+        if obj is _model:
+            return NotImplemented
         if isinstance(obj, BaseModel):
-            return _model, (type(obj), obj.__getstate__())
+            return _model, (_name(type(obj)), obj.__getstate__())
         if isinstance(obj, msgspec.Struct):
             return _struct, (type(obj), msgspec.structs.asdict(obj))
         if isinstance(obj, ZoneInfo):
             return ZoneInfo, (obj.key,)
         if isinstance(obj, type) and _is_data(obj):
-            # A generic model such as Part[Line] exists only in a process that has spelled it out.
-            generic = getattr(obj, "__pydantic_generic_metadata__", {})
-            cls, arguments = generic.get("origin") or obj, generic.get("args", ())
-            if not all(isinstance(argument, type) and _is_data(argument) for argument in arguments):
-                arguments = ()
-            _met[cls.__module__, cls.__qualname__] = cls
-            return _class, (cls.__module__, cls.__qualname__, *arguments)
+            return _class, (_name(obj),)
         if isinstance(obj, type | FunctionType | BuiltinFunctionType) and (
             obj not in _HELPERS.values()
         ):

@@ -24,7 +24,7 @@ COMMIT_STEPS = [
 # Shrunk at random, so that a few dozen records reach the code for spills, packs and evictions.
 SIZES = {
     "agents.session.SLICE": [1, 3, 256],
-    "agents.session._MAX_UNSEALED_BYTES": [500, 1 << 24],
+    "agents.session._UNSEALED_BYTES": [2000, 1 << 26],
     "streams.engine.CACHE_BYTES": [0, 1 << 25],
     "streams.resequencer._IN_ROW_BYTES": [150, 4096],
     "streams.route.PARCEL_SIZE": [2, 64],

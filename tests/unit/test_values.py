@@ -62,7 +62,7 @@ def test_only_data_is_stored(value):
         values.dump(value)
 
 
-@pytest.mark.parametrize("call", [(os.getpid, ()), (values._class, ("subprocess", "Popen"))])
+@pytest.mark.parametrize("call", [(os.getpid, ()), (values._class, (("subprocess", "Popen"),))])
 def test_stored_bytes_can_name_only_data(call):
     class Crafted:
         def __reduce__(self):
