@@ -2,6 +2,8 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import count, islice
+from operator import itemgetter
 from typing import Any
 
 import cramjam
@@ -66,11 +68,12 @@ class _Records:
         self._batch, self._raw = batch, raw
 
     def __iter__(self) -> Iterator[Record]:
+        given = count()
         try:
             try:
-                return iter(list(self._batch))
+                yield from map(itemgetter(0), zip(self._batch, given, strict=False))
             except UnicodeDecodeError:  # Kafka takes any bytes as a header's name; aiokafka not
-                return iter(list(self._with_names_mended()))
+                yield from islice(self._with_names_mended(), next(given), None)
         except (CorruptRecordException, ValueError, IndexError, OverflowError) as error:
             raise _damaged(self._batch, error) from error
 

@@ -36,7 +36,8 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 TICK_S = 0.2
-_TURN_S = 0.06  # staying with one task keeps its rows in the CPU's cache
+_TURN_S, _ROUND_S = 0.15, 1.2
+"""Staying with one task keeps its rows in the CPU's cache, but each must soon have its turn."""
 _DRAIN_S = 5
 _STALLED_MS = 60_000
 
@@ -170,7 +171,7 @@ class Runtime:
                 await self._someone_ready.wait()
             task = next(iter(self._ready))
             del self._ready[task]
-            turn_ends = time.monotonic() + _TURN_S
+            turn_ends = time.monotonic() + min(_TURN_S, _ROUND_S / (len(self._ready) + 1))
             while time.monotonic() < turn_ends:
                 session = task.session
                 if self._stopping or session is None or not session.work():

@@ -2,12 +2,14 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Sequence
-from itertools import repeat, starmap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat, starmap
 from typing import NamedTuple, Protocol
 
 from ingather.streams.codec import Headers
 from ingather.tables.layout import Position
+
+_UNPACKED_AT_ONCE = 128  # a whole batch as objects would push the rows out of the CPU's cache
 
 
 class Record(Protocol):
@@ -60,7 +62,7 @@ class Backlog:
         self.topic, self.partition = start.topic, start.partition
         self.behind = True
         """The log holds more than has been fetched."""
-        self._batches: deque[tuple[Iterable[Record], int]] = deque()
+        self._batches: deque[tuple[Iterator[Record], int]] = deque()
         self._records: deque[Record] = deque()
         self._end = start.offset
         self._last = start.last_offset, start.last_timestamp_ms
@@ -76,16 +78,20 @@ class Backlog:
 
     def add(self, records: Iterable[Record], end: int) -> None:
         """Queue a batch, to be unpacked in its turn. One with no records still moves the offset."""
-        self._batches.append((records, end))
+        self._batches.append((iter(records), end))
 
     def peek(self) -> Record | None:
         records = self._records
         while not records and self._batches:
-            batch, end = self._batches.popleft()
-            records.extend(batch)
+            batch, end = self._batches[0]
+            records.extend(islice(batch, _UNPACKED_AT_ONCE))
+            if len(records) < _UNPACKED_AT_ONCE:
+                self._batches.popleft()
+            else:
+                end = records[-1].offset + 1
             while records and records[0].offset < self._end:  # a fetch returns whole batches
                 records.popleft()
-            self._end = end
+            self._end = max(self._end, end)
         return records[0] if records else None
 
     def oldest_ms(self, now_ms: int) -> int:
