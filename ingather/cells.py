@@ -97,7 +97,9 @@ class Cells:
                     raise CellError(field.name, "the cell is empty")
             try:
                 values[field.name] = read(text)
-            except (ValueError, ArithmeticError, RecursionError) as error:
+            except RecursionError:
+                raise CellError(field.name, "it is nested past the recursion limit") from None
+            except (ValueError, ArithmeticError) as error:
                 raise CellError(field.name, f"{text!r:.60}: {error}") from None
         return values
 

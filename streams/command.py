@@ -96,7 +96,9 @@ class _RequestCodec:
         if codec.has_headers and QUERY not in found:
             try:
                 body = codec.merge_headers(body, headers)
-            except (ValueError, RecursionError, RecordError) as error:
+            except RecursionError:
+                problem = "the request is nested past the recursion limit"
+            except (ValueError, RecordError) as error:
                 problem = f"not a valid request: {error}"
         id, reply_to, expires, query = map(found.get, _MARKS)
         return msgspec.msgpack.encode(Envelope(body, id, reply_to, expires, query, problem))

@@ -80,7 +80,12 @@ BUGS = {
 }
 
 
-HEAD_STARTS = {}
+HEAD_STARTS = {
+    "progress is told before its commit": 194,
+    "a stage does not wait for the one before": 94,
+    "a hop sorts one key's values by time": 67,
+    "an earlier deadline sets no timer": 36,
+}
 """For bugs that few seeds catch, the first that did. This only saves time."""
 
 

@@ -47,7 +47,9 @@ def errors(sim):
 def assert_refused(sim, *causes):
     found = errors(sim)
     assert len(found) == len(causes), found
-    assert all(cause in error for cause, error in zip(causes, found, strict=True)), found
+    assert all(
+        cause.lower() in error.lower() for cause, error in zip(causes, found, strict=True)
+    ), found
 
 
 def counting(flow, stream):
