@@ -16,11 +16,21 @@ class Need(NamedTuple):
     """For a topic that ingather creates."""
     config: Mapping[str, str] = {}
     is_prefix: bool = False
+    replicas: int = 1
+
+    def replicated(self, replicas: int, brokers: int) -> "Need":
+        if not self.partitions:
+            return self
+        if replicas == 1:  # Faust's default, with which one broker's disk would take the state
+            replicas = min(_SAFE_REPLICAS, brokers)
+        durable = {"min.insync.replicas": "2"} if replicas >= _SAFE_REPLICAS else {}
+        return self._replace(replicas=replicas, config={**self.config, **durable})
 
     @property
     def topic_options(self) -> str:
         settings = "".join(f" --config {name}={value}" for name, value in self.config.items())
-        return f"--topic {self.name} --partitions {self.partitions}{settings}"
+        size = f"--partitions {self.partitions} --replication-factor {self.replicas}"
+        return f"--topic {self.name} {size}{settings}"
 
     @property
     def acl_options(self) -> str:
@@ -52,16 +62,11 @@ async def provide(
     wanted = {need.name: need for need in needs if need.partitions}
     cluster.topics |= wanted.keys()
     await cluster.refresh()
-    if replicas == 1:  # Faust's default, with which one broker's disk would take the state with it
-        replicas = min(_SAFE_REPLICAS, cluster.brokers)
-    durable = {"min.insync.replicas": "2"} if replicas >= _SAFE_REPLICAS else {}
     missing, refused = [name for name in wanted if name not in cluster.sizes], []
-    for need in map(wanted.__getitem__, missing):
+    for need in (wanted[name].replicated(replicas, cluster.brokers) for name in missing):
         reason: str | None = "topic_allow_declare is off"
         if may_create:
-            reason = await cluster.create(
-                need.name, need.partitions, replicas, {**need.config, **durable}
-            )
+            reason = await cluster.create(need.name, need.partitions, need.replicas, need.config)
         if reason:
             refused.append(f"  {need.topic_options}  # {reason}")
     if refused:

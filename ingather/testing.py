@@ -269,7 +269,7 @@ class Simulation:
                 for partition in source.partitions_for(placement, count):
                     first = len(self._logs[name, partition]) if source.start == "latest" else 0
                     start = known.get((name, partition), Position(name, partition, first))
-                    task.backlogs.append(Backlog(start))
+                    task.backlogs.append(Backlog(start, is_urgent=graph.is_urgent(name)))
             self._commit(task)
 
     def _fetch(self, task: _Task) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
+from pydantic import BaseModel
 from pydantic_core import from_json
 
 from ingather.streams.codec import JsonCodec
@@ -142,6 +143,19 @@ class Projection(StatefulStep):
             )
         document = check_size(codec.document(state, True))
         restored = codec.parse(document)
-        if getattr(restored, "__dict__", restored) != getattr(state, "__dict__", state):
-            raise RecordError(f"this {model.__name__} changes when it is written as JSON and read")
+        if _content(restored) != _content(state):
+            raise RecordError(
+                f"this {model.__name__} changes when it is written as JSON and read, as do private "
+                "attributes, excluded fields, and tuples or sets in a field of no such type"
+            )
         return document, restored
+
+
+def _content(state: object) -> object:
+    """What must come back. A cached property need not."""
+    if not isinstance(state, BaseModel):
+        return state
+    fields, declared = state.__dict__, type(state).__pydantic_fields__
+    if len(fields) > len(declared):
+        fields = {name: fields[name] for name in declared}
+    return fields, state.__pydantic_extra__, state.__pydantic_private__

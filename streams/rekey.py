@@ -20,12 +20,14 @@ class Places(StatefulStep):
     """Gives the values that a key sends on their places in the next stage's waiting room.
 
     That room sorts by time, and a key's values need not be in order of time. So a value's place is
-    the latest time that its key has sent, which the cell holds until the clock is past it.
+    the latest credible time that its key has sent, which the cell holds until the clock passes it.
     """
 
     def next(self) -> int:
-        turn = self.turn
-        place_ms = turn.row[self.cell] = max(turn.time_ms, turn.row[self.cell] or 0)
+        turn, origin = self.turn, self.turn.origin
+        place_ms: int = turn.row[self.cell] or 0
+        if turn.time_ms > place_ms and (origin is None or place_of(origin[3], turn.time_ms)):
+            place_ms = turn.row[self.cell] = turn.time_ms
         return place_ms
 
     def due(self, stored: int) -> int:
@@ -72,7 +74,7 @@ class Rekey(Step):
                 lane = f"{self.name} {item.sender} {topic} {partition}"
                 gate.hold(lane, place_of(timestamp_ms, item.time_ms), item)
             else:
-                gate.hold(None, max(time_ms, item.place_ms or 0), item)
+                gate.hold(None, time_ms if item.place_ms is None else item.place_ms, item)
             return
         turn.key, turn.row = item.key, turn.state.rows.get(item.key)
         turn.record, turn.time_ms = item, time_ms

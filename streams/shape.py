@@ -117,7 +117,10 @@ class _Struct:
         return msgspec.convert(data, self._model, strict=False, from_attributes=True)
 
     def to_json(self, value: Any, is_valid: bool = False) -> bytes:
-        return msgspec.json.encode(value)
+        document = msgspec.json.encode(value)
+        if not is_valid:
+            self.parse(document)  # a Struct's constructor checks nothing
+        return document
 
     def to_plain(self, value: Any) -> Any:
         return msgspec.to_builtins(

@@ -16,8 +16,9 @@ from enum import Enum
 from fractions import Fraction
 from functools import cache, reduce
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
-from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from operator import or_
+from types import BuiltinFunctionType, FunctionType, NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -26,7 +27,7 @@ import pydantic_core
 from pydantic import AnyUrl, BaseModel
 
 _PLAIN = {
-    *(int, float, complex, bool, str, bytes, list, tuple, dict, set, frozenset),
+    *(NoneType, int, float, complex, bool, str, bytes, list, tuple, dict, set, frozenset),
     *(Counter, OrderedDict, defaultdict, deque, Decimal, Fraction, UUID),
     *(date, datetime, time, timedelta, timezone, ZoneInfo, pydantic_core.TzInfo),
     *(IPv4Address, IPv4Network, IPv6Address, IPv6Network, pydantic_core.Url),
@@ -35,6 +36,8 @@ _SCALARS = {int, float, bool, str, bytes, type(None)}
 _PROTOCOL = 5
 
 _MODEL = b"M"
+_UNION = "|"
+_CONSTANTS = {"UNSET": msgspec.UNSET, "MISSING": getattr(pydantic_core, "MISSING", ...)}
 
 _Name = tuple[Any, ...]
 """A class's module and name, and then the names of its type arguments."""
@@ -42,13 +45,24 @@ _met: dict[_Name, type] = {}
 
 
 def dump(value: object) -> bytes:
+    """Raises for a value that would not load, which could otherwise fail no record but a task."""
     if type(value) in _SCALARS:
         return pickle.dumps(value, _PROTOCOL)
     file = io.BytesIO()
+    pickler, is_whole = _Pickler(file, _PROTOCOL), True
     if isinstance(value, BaseModel):  # naming `_model` would take longer than all the rest
         file.write(_MODEL)
+        is_whole = vars(value).keys() >= type(value).__pydantic_fields__.keys()
         value = _name(type(value)), value.__getstate__()
-    _Pickler(file, _PROTOCOL).dump(value)
+    pickler.dump(value)
+    if pickler.met_object or not is_whole:
+        try:
+            load(file.getvalue())
+        except Exception as error:
+            raise TypeError(
+                f"the value cannot be stored, as it would not load again ({error}). It must have "
+                "every field, and no model may refer back to one that holds it."
+            ) from None
     return file.getvalue()
 
 
@@ -75,15 +89,27 @@ def _spell(cls: type) -> tuple[_Name, type]:
     """With the class that the name stands for."""
     # A generic model such as Part[Line] exists only in a process that has spelled it out.
     generic = getattr(cls, "__pydantic_generic_metadata__", {})
-    origin, arguments = generic.get("origin") or cls, generic.get("args", ())
-    if not all(isinstance(argument, type) and _is_data(argument) for argument in arguments):
+    origin, arguments = generic.get("origin") or cls, tuple(map(_hint, generic.get("args", ())))
+    if None in arguments:
         cls, arguments = origin, ()
-    return (origin.__module__, origin.__qualname__, *map(_name, arguments)), cls
+    return (origin.__module__, origin.__qualname__, *arguments), cls
+
+
+def _hint(hint: Any) -> _Name | None:
+    """The name of a type argument, unless it has more in it than data classes."""
+    origin, arguments = get_origin(hint) or hint, tuple(map(_hint, get_args(hint)))
+    if origin in (Union, UnionType) and None not in arguments:
+        return "", _UNION, *arguments
+    if isinstance(origin, type) and _is_data(origin) and None not in arguments:
+        return *_name(origin), *arguments
+    return None
 
 
 def _class(name: _Name) -> Any:
     if name not in _met:
         module, qualified, *arguments = name
+        if qualified == _UNION:
+            return reduce(or_, map(_class, arguments))
         found: Any = _met.get((module, qualified)) or _find(module, qualified)
         if not (isinstance(found, type) and _is_data(found)):
             raise pickle.UnpicklingError(
@@ -113,7 +139,7 @@ def _model(name: _Name, state: dict[str, Any]) -> BaseModel:
     for added, field in cls.__pydantic_fields__.items():
         if added not in fields:
             if field.is_required():
-                raise pickle.UnpicklingError(f"the new field {cls.__name__}.{added} has no default")
+                raise pickle.UnpicklingError(f"{cls.__name__}.{added} has no value and no default")
             fields[added] = field.get_default(call_default_factory=True, validated_data=fields)
     model: BaseModel = cls.__new__(cls)
     model.__setstate__(state)
@@ -121,21 +147,56 @@ def _model(name: _Name, state: dict[str, Any]) -> BaseModel:
 
 
 def _struct(cls: type[msgspec.Struct], fields: dict[str, Any]) -> msgspec.Struct:
-    return cls(**fields)
+    struct = cls(**fields)
+    if hasattr(cls, "__post_init__"):  # which has had its say already
+        for name, value in fields.items():
+            msgspec.structs.force_setattr(struct, name, value)
+    return struct
+
+
+def _blank(name: _Name) -> object:
+    return object.__new__(_class(name))
+
+
+def _fill(instance: Any, state: dict[str, Any]) -> None:
+    """A dataclass gains the defaults of new fields, as a model does."""
+    for field in dataclasses.fields(instance):
+        if field.name not in state and field.default_factory is not dataclasses.MISSING:
+            state[field.name] = field.default_factory()
+        elif field.name not in state and field.default is not dataclasses.MISSING:
+            state[field.name] = field.default
+    for name, value in state.items():
+        object.__setattr__(instance, name, value)
+
+
+def _constant(name: str) -> object:
+    return _CONSTANTS[name]
 
 
 # These names are part of the stored format.
-_HELPERS = {"_class": _class, "_model": _model, "_struct": _struct}
+_HELPERS = {f.__name__: f for f in (_class, _model, _struct, _blank, _fill, _constant)}
 
 
 class _Pickler(pickle.Pickler):
+    met_object = False
+    """Anything but built-in scalars and containers."""
+
     def reducer_override(self, obj: Any) -> Any:
+        self.met_object = True
         if obj is _model:
             return NotImplemented
         if isinstance(obj, BaseModel):
             return _model, (_name(type(obj)), obj.__getstate__())
         if isinstance(obj, msgspec.Struct):
             return _struct, (type(obj), msgspec.structs.asdict(obj))
+        if dataclasses.is_dataclass(type(obj)) and not isinstance(obj, Enum):
+            names = {*getattr(obj, "__dict__", ()), *(f.name for f in dataclasses.fields(obj))}
+            names.discard("__orig_class__")
+            state = {name: getattr(obj, name) for name in sorted(names) if hasattr(obj, name)}
+            return _blank, (_name(type(obj)),), state, None, None, _fill
+        for name, constant in _CONSTANTS.items():
+            if obj is constant:
+                return _constant, (name,)
         if isinstance(obj, ZoneInfo):
             return ZoneInfo, (obj.key,)
         if isinstance(obj, type) and _is_data(obj):

@@ -42,9 +42,10 @@ def topics(project: Project, create: bool, as_json: bool) -> None:
         ) as cluster:
             await cluster.client.bootstrap()
             await cluster.refresh()
+            replicas = app.conf.topic_replication_factor
             if create:
-                await provide(cluster, needs, app.conf.topic_replication_factor, may_create=True)
-            return needs, cluster.sizes
+                await provide(cluster, needs, replicas, may_create=True)
+            return [need.replicated(replicas, cluster.brokers) for need in needs], cluster.sizes
 
     needs, sizes = on_kafka(plan())
     if as_json:

@@ -60,7 +60,9 @@ class Rekey:
     keys: int
 
     def key(self, item):
-        return f"{'odd' * item['key'].startswith('odd')}r{item['n'] % self.keys}"
+        """With three keys, wrong timestamps meet right ones, whose order they must not harm."""
+        is_apart = self.keys < 3 and item["key"].startswith("odd")
+        return f"{'odd' * is_apart}r{item['n'] % self.keys}"
 
     def expect(self, taken):
         return [(item | {"key": self.key(item)}, time) for item, time in taken]

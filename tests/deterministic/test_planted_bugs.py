@@ -104,6 +104,7 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
         seeds = range(HEAD_STARTS.get(bug, 0), _SEEDS)
         seed, error = next(filter(None, map(failure, seeds)), (None, None))
     assert error, "it survived"
+    assert "a worker stopped" not in str(error), "it was planted wrongly"
     run(seed)  # the bug is to blame
     print(f"seed {seed}: {error}"[:150])
 
@@ -111,5 +112,5 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
 def failure(seed):
     try:
         run(seed)
-    except Exception as error:
+    except AssertionError as error:
         return seed, error

@@ -186,7 +186,7 @@ class World:
             item["is_poison"] = rng.random() < 0.07
             log = homes.get(key) or rng.choice(kafka.topics[rng.choice("ab")])
             time_ms = now_ms = self.loop.now_ms
-            if key == "odd":
+            if is_odd := key == "odd" and rng.random() < 0.6:
                 errors_ms = [-600_000, -900, 10**8, *[900, 5000] * self.is_skewed]
                 time_ms = rng.choice([0, 2**61, *(now_ms + error for error in errors_ms)])
             record = time_ms, None, json.dumps(item).encode(), ()
@@ -197,7 +197,7 @@ class World:
                 ending = partial(kafka.end, transaction, commit=commits)
                 self.loop.call_later(rng.uniform(0, 2), lambda end=ending: kafka.later(end()))
             if commits:
-                self.sent.append((item, None if key == "odd" else time_ms, log))
+                self.sent.append((item, None if is_odd else time_ms, log))
 
     # Faults
 

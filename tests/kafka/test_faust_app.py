@@ -80,8 +80,8 @@ def test_a_worker_that_may_not_create_topics_lists_them(rig):
     worker = rig.worker("copy", settings='{"topic_allow_declare": false}')
     log = worker.halted()
     assert (
-        f"--topic {rig.name('flow-changelog-4')} --partitions 4 --config cleanup.policy=compact"
-        in log
+        f"--topic {rig.name('flow-changelog-4')} --partitions 4 --replication-factor 1 "
+        "--config cleanup.policy=compact" in log
     )
     assert "missing" in worker.cli("topics").stdout
     assert "missing" not in worker.cli("topics", "--create").stdout

@@ -189,3 +189,19 @@ def test_records_that_wait_keep_their_partitions_order_whatever_their_timestamps
         sim.send(REPLIES, Reply(n=n), at=sim.now - rng.randrange(600) * SECOND, partition=0)
     sim.start()
     assert answers(sim) == [(list(range(600)), "count")]
+
+
+def test_a_timestamp_in_the_future_moves_no_other_record_to_a_later_group():
+    flow = Flow("test")
+    fresh = flow.read(REPLIES).dedup("seen", id=lambda reply: int(reply.n), remember=HOUR)
+    group = fresh.key_by("by-who", lambda reply: reply.who).gather("group", remember=SECOND)
+    group.until(timeout=10 * SECOND).fold([], lambda ns, reply: [*ns, reply.n]).results.to(RESULTS)
+    sim = Simulation(flow)
+    sim.stop()
+    sim.send(REPLIES, Reply(key="a", who="other", n=0), at=sim.now + 24 * HOUR)
+    for n, (key, pause) in enumerate([("b", 1), ("a", 1), ("b", 60)], 1):
+        sim.advance(pause * SECOND)
+        sim.send(REPLIES, Reply(key=key, who="x", n=n))
+    sim.advance(60 * SECOND)
+    sim.start()
+    assert [result.value for result in sim.take(RESULTS) if result.key == "x"] == [[1, 2], [3]]

@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
@@ -113,3 +115,26 @@ def test_a_loop_is_refused():
     accounts.on(accounts.events.key_by("payee", lambda reply: reply.who))(book)
     with pytest.raises(FlowError, match="has a loop"):
         Simulation(flow)
+
+
+def test_a_state_may_cache_a_property_but_not_keep_a_private_attribute():
+    class Tally(BaseModel):
+        n: int = 0
+        _hidden: int = 0
+
+        @functools.cached_property
+        def next(self):
+            return self.n + 1
+
+    flow = Flow("test")
+    table = flow.table("tallies", Tally)
+
+    @table.on(flow.read(REPLIES))
+    def count(tally, reply):
+        tally.n, tally._hidden = tally.next, reply.n
+        return tally
+
+    sim = Simulation(flow)
+    sim.send(REPLIES, *(Reply(key="k", n=n) for n in (0, 1, 0)))
+    assert sim.get(table, "k").n == 2
+    assert ["private" in letter.error for letter in sim.dead_letters()] == [True]

@@ -9,6 +9,7 @@ from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import msgspec
 import pytest
 from pydantic import BaseModel, HttpUrl, create_model
 
@@ -26,6 +27,14 @@ class Point:
     x: int
 
 
+class Doubled(msgspec.Struct):
+    n: int
+    note: str | msgspec.UnsetType = msgspec.UNSET
+
+    def __post_init__(self):
+        self.n *= 2
+
+
 @pytest.mark.parametrize(
     "value",
     [
@@ -37,6 +46,8 @@ class Point:
         Page(url="https://example.org", seen="2030-01-01T00:00+02:00"),
         Late[int](key="k", value=1, reason="closed"),
         Point(1),
+        Late[list[int | None]](key="k", value=[None], reason="closed"),
+        Doubled(1),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -54,6 +65,23 @@ def test_a_model_gains_new_fields_that_have_defaults():
     values.dump(define(unit=str))
     with pytest.raises(pickle.UnpicklingError, match="no default"):
         values.load(data)
+
+
+def test_a_dataclass_gains_new_fields_that_have_defaults():
+    def define(*fields):
+        return dataclasses.make_dataclass("Total", ["n", *fields])
+
+    data = values.dump(define()(1))
+    values.dump(define(("notes", list, dataclasses.field(default_factory=list))))
+    assert vars(values.load(data)) == {"n": 1, "notes": []}
+
+
+def test_what_would_not_load_is_refused_at_once():
+    parent = Late(key="k", value=[], reason="closed")
+    parent.value.append(Late(key="k", value=parent, reason="closed"))
+    for value in (Page.model_construct(), [NotImplemented], [parent]):
+        with pytest.raises((TypeError, RecursionError)):
+            values.dump(value)
 
 
 @pytest.mark.parametrize("value", [len, lambda: 0, subprocess.Popen, object()])
