@@ -2,18 +2,13 @@
 
 import asyncio
 import contextlib
-import errno
-import gc
 import math
 import os
-import resource
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, overload
 
 import faust
-from aiokafka.errors import KafkaConnectionError
-from aiokafka.producer import sender
 from faust.assignor.leader_assignor import LeaderAssignor
 from faust.assignor.partition_assignor import PartitionAssignor
 from faust.cli.base import AppCommand
@@ -25,6 +20,7 @@ from ingather.agents.inbox import SqlInbox
 from ingather.agents.leader import PatientLeaderAssignor
 from ingather.agents.offline import Say
 from ingather.agents.pages import Pages
+from ingather.agents.process import prepare_process
 from ingather.agents.pump import Pump
 from ingather.agents.resize import move
 from ingather.agents.runtime import Runtime, stop_worker_on_error
@@ -36,8 +32,6 @@ from ingather.tables.errors import Halt
 _HOUSEKEEPING_S = 5.0
 # A dead worker's partitions wait for its session to time out, and Faust's default is a minute.
 _QUICKER = {"broker_session_timeout": 10.0, "broker_heartbeat_interval": 1.0}
-_GC_THRESHOLD = 100_000
-_WANTED_DESCRIPTORS = 65_536
 
 
 Job = Callable[[], Awaitable[None]]
@@ -141,8 +135,7 @@ def _prepare(app: faust.App) -> Assignor:
     def mount_pages(*_: object, **__: object) -> None:
         Pages(app, assignor).mount(app.web.web_app)  # type: ignore[attr-defined]
 
-    app.on_partitions_assigned.connect(_tune_process)
-    _explain_failed_start(app)
+    prepare_process(app)
 
     @app.command()
     async def accept_loss(self: AppCommand) -> None:
@@ -166,43 +159,9 @@ def _prepare(app: faust.App) -> Assignor:
     return assignor
 
 
-def _explain_failed_start(app: faust.App) -> None:
-    """Faust ends with a long traceback and has no hook for it. A note makes its last line help."""
-    start = app.start
-
-    async def start_or_explain() -> None:
-        try:
-            await start()
-        except KafkaConnectionError as error:
-            error.add_note("Check the app's broker= or BROKER_URL, or start `ingather broker`.")
-            raise
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                error.add_note("Give each worker on a machine its own --web-port and --datadir.")
-            raise
-
-    app.start = start_or_explain  # type: ignore[method-assign]
-
-
 def _weight() -> float:
     text = os.environ.get("INGATHER_WEIGHT") or "1"
     with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
     raise FlowError(f"INGATHER_WEIGHT is {text!r}. Give a positive number, such as 2.")
-
-
-async def _tune_process(*_: object, **__: object) -> None:
-    # Cached rows are many small containers with no cycles, which the collector would scan in vain.
-    if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
-        gc.freeze()
-        gc.set_threshold(_GC_THRESHOLD)
-    # A transaction that follows another at once is told to wait while the last one's markers are
-    # written, which takes about a millisecond. aiokafka would wait twenty.
-    sender.BACKOFF_OVERRIDE = 0.002
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = (
-        _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
-    )
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ingather.streams import dead_letters
 from ingather.streams.backlog import Backlog, Record, Unread, place_of
+from ingather.streams.broadcast import Broadcast
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import tag_of
 from ingather.streams.graph import Source, Wiring, fan_out
@@ -26,11 +26,7 @@ class Intake(Step):
         self._is_gated = source.keyed and not wiring.graph.is_urgent(source.topic.name)
         self._tag = tag_of(source.topic.name)
         self._inlet = fan_out([wiring.inlet(node) for node in source.streams])
-        self._reached: list[object] = []
-        self._signals = [
-            (wiring.step(name), path(turn, lambda value, _: self._reached.append(value)))
-            for name, path in source.signals
-        ]
+        self._broadcast = Broadcast(self._source, wiring) if source.signals else None
 
     def take(self, backlog: Backlog, records: Sequence[Record]) -> None:
         placement = self.turn.placement
@@ -38,9 +34,9 @@ class Intake(Step):
         if backlog.partition % placement.partitions == placement.partition:
             self.turn.state.add_traffic(f"in:{backlog.topic}", len(records))
             self.handle(records)
-        if self._signals:
+        if self._broadcast:
             for record in records:
-                self._signal(record)
+                self._broadcast.take(record)
 
     def handle(self, records: Iterable[Record]) -> None:
         # The hot loop. Names are bound once, and each object is freed while the CPU's cache
@@ -115,21 +111,3 @@ class Intake(Step):
         origin = self.turn.origin
         assert origin
         return Forwarded(*origin, record.key, record.value, record.headers)
-
-    def _signal(self, record: Record) -> None:
-        """Every task sees the record, but only one counts it or reports its failure."""
-        turn, source, state = self.turn, self._source, self.turn.state
-        time_ms = min(record.timestamp or turn.now_ms, turn.now_ms)
-        for aggregator, path in self._signals:
-
-            def probe(*_: Any, path: Any = path) -> None:
-                value = source.topic.decode(record.value or b"", record.headers)
-                if source.where is None or source.where(value):
-                    as_text(source.topic.key(value), "routing key")
-                    path(value, None)
-
-            turn.row, mark = [], len(state.undo)
-            self._reached.clear()
-            if turn.attempt(probe, None, None) is None and self._reached:
-                aggregator.signal_all(max(time_ms, state.checkpoint.clocks_ms[0]))
-            state.undo_to(mark)

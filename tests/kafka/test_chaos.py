@@ -80,7 +80,8 @@ def test_nothing_is_lost_doubled_or_reordered(brokers, tmp_path):
 
         def is_whole():
             topics = rig.admin.list_topics(timeout=30).topics.values()
-            return all(len(p.isrs) == 3 for topic in topics for p in topic.partitions.values())
+            partitions = [p for topic in topics for p in topic.partitions.values()]
+            return all(len(p.isrs) == len(p.replicas) for p in partitions)
 
         for number, fault in enumerate(itertools.islice(itertools.cycle(PLAN), FAULTS)):
             worker = rng.choice(workers).running()

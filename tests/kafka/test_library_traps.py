@@ -1,6 +1,8 @@
 """What the runtime works around. If one of these fails after an upgrade, the workaround can go."""
 
 import struct
+import subprocess
+import sys
 
 import pytest
 from aiokafka import AIOKafkaProducer
@@ -33,3 +35,15 @@ def test_aiokafkas_consumer_raises_on_an_empty_control_batch():
     with pytest.raises(KafkaError, match="Control batch"):
         list(theirs)
     assert list(committed_batches(batch, [])) == [((), 8, len(batch))]
+
+
+def test_a_consumer_thread_that_hangs_does_not_keep_a_stopped_worker_alive():
+    program = """
+import threading, types, faust
+from faust.transport.drivers.aiokafka import AIOKafkaConsumerThread
+from ingather.faust import attach
+
+attach(faust.App("app"), sinks=[])
+AIOKafkaConsumerThread.Worker(types.SimpleNamespace(_start_thread=threading.Event().wait)).start()
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60).returncode == 0
