@@ -116,10 +116,10 @@ def _missed_deletions(site: Site, store: Store, end: int) -> bool:
 async def find_record(
     fetcher: Fetcher, partition: Partition, start: int, end: int, key: bytes | None = None
 ) -> Record | None:
-    """The first committed record from `start` on, or the first with this key."""
+    """The first committed record between these offsets, or the first with this key."""
     async with contextlib.aclosing(fetcher.read(Position(*partition, start), end)) as batches:
         async for records, _ in batches:
             for record in records:
-                if key is None or record.key == key:
+                if record.offset < end and key in (None, record.key):
                     return record
     return None

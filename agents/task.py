@@ -67,11 +67,16 @@ class Task:
             self._store.close()
 
     async def own(self, joined_running_worker: bool) -> None:
-        self.vitals = Vitals()
+        self.vitals, suspected = Vitals(), ""
         while True:
             pause_s = _RETRY_S
             try:
                 await self._own()
+            except DataLost as error:
+                # To a task that was fenced as it looked, its successor's work can seem a loss.
+                if str(error) == suspected:
+                    raise
+                suspected = str(error)
             except Unavailable as error:
                 log.warning("%s is paused. %s", self._name, error)
                 self.vitals.problem, pause_s = str(error), _PAUSED_RETRY_S

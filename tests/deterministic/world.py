@@ -18,7 +18,7 @@ from tests.deterministic.loop import PROCESS, Process
 
 COMMIT_STEPS = [
     f"{when} {step}"
-    for step in ("fence", "changelog", "output", "commit")
+    for step in ("fence", "changelog", "output", "commit", "Offset")
     for when in ("before", "after")
 ]
 # Shrunk at random, so that a few dozen records reach the code for spills, packs and evictions.

@@ -22,7 +22,7 @@ def test_send_and_tail(rig):
     ]
     rig.expect("out", 5000)
     placed = [
-        {(record.key(), record.partition()) for record in rig.records(topic)}
+        {(record.key(), record.partition()) for record in rig.expect_records(topic, 5000)}
         for topic in ("in", "out")
     ]
     assert placed[0] == placed[1]
