@@ -49,6 +49,7 @@ def labels(items):
 
 def check(world):
     letters = [json.loads(record[2]) for record in world.kafka.committed("app-flow-dead-letters")]
+    assert all(letter["value"] for letter in letters), f"a dead letter is empty: {letters}"
     buried = Counter(
         (letter["step"] if letter["origin"] is None else "poison", item["name"])
         for letter in letters
