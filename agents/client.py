@@ -10,7 +10,6 @@ import contextlib
 import itertools
 import random
 import re
-import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import timedelta
@@ -19,6 +18,7 @@ from typing import Any, Self, TypeVar
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError
 
+from ingather.agents.clock import now_ms
 from ingather.agents.cluster import REQUEST_TIMEOUT_MS, Cluster, stop_producer
 from ingather.agents.errors import PASSING, Retake, is_permanent
 from ingather.agents.fetcher import Fetcher
@@ -225,11 +225,7 @@ class Client:
 
 
 def _expiry(expires: timedelta | None) -> int | None:
-    return (
-        None
-        if expires is None
-        else time.time_ns() // 1_000_000 + check_duration(expires, "expires")
-    )
+    return None if expires is None else now_ms() + check_duration(expires, "expires")
 
 
 def _id_for(command: Command[Q, Any, Any], request: Q, given: str | None) -> str:
