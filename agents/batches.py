@@ -2,8 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
-from operator import itemgetter
+from itertools import chain, islice
 from typing import Any
 
 import cramjam
@@ -11,7 +10,7 @@ from aiokafka.errors import CorruptRecordException
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import decode_varint
 
-from ingather.streams.backlog import Record, StoredRecord, Unread
+from ingather.streams.backlog import UNPACKED_AT_ONCE, Record, StoredRecord, Unread
 
 MAX_INFLATED_BYTES = 64 << 20
 
@@ -68,12 +67,17 @@ class _Records:
         self._batch, self._raw = batch, raw
 
     def __iter__(self) -> Iterator[Record]:
-        given = count()
+        return chain.from_iterable(self._chunks())
+
+    def _chunks(self) -> Iterator[Iterable[Record]]:
+        records, given = chain(self._batch), 0  # a batch lets iter() be called only once
         try:
             try:
-                yield from map(itemgetter(0), zip(self._batch, given, strict=False))
+                while chunk := list(islice(records, UNPACKED_AT_ONCE)):
+                    given += len(chunk)
+                    yield chunk
             except UnicodeDecodeError:  # Kafka takes any bytes as a header's name; aiokafka not
-                yield from islice(self._with_names_mended(), next(given), None)
+                yield from zip(islice(self._with_names_mended(), given, None))
         except (CorruptRecordException, ValueError, IndexError, OverflowError) as error:
             raise _damaged(self._batch, error) from error
 

@@ -16,7 +16,7 @@ from ingather.agents.fetcher import Fetcher
 from ingather.agents.needs import DEAD_LETTERS_CONFIG, READ, WRITE, Need, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams import dead_letters
-from ingather.streams.backlog import Record, Unread
+from ingather.streams.backlog import Record, check_read
 from ingather.streams.errors import RecordError, Unavailable
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import DeadLetter, Origin
@@ -257,9 +257,8 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _decode(self, event: Event) -> None:
         topic, record = self.consumer.topic, event.record
-        if isinstance(record, Unread):
-            raise RecordError(record.problem)
         if record.value is None:
+            check_read(record)
             raise RecordError("the record has no value")
         while True:
             try:

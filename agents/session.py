@@ -14,11 +14,14 @@ from ingather.streams.backlog import merge
 from ingather.streams.engine import Engine, Times
 from ingather.tables.layout import HANDLED
 
-SLICE = 256
+SLICE = 1024
 _SLICE_S, _SLOW_SLICE_S = 0.02, 0.25
 _MAX_WAIT_S, _URGENT_WAIT_S = 2.0, 0.1
 """While a backlog lasts, commits are this far apart, since a key is written once per commit. The
 second is for a flow that waits for replies."""
+_SILENT_WAIT_S = 0.05
+"""The least time from one commit to a next that has nothing to send. An output that came meanwhile
+would have to wait behind it."""
 _BLIND_S = 1.0
 _UNSEALED_BYTES = 64 << 20
 """Shared by a worker's tasks. None has more than a quarter, so that its commits stay quick."""
@@ -47,6 +50,7 @@ class Session:
         self._commit_due, self._settled = asyncio.Event(), asyncio.Event()
         self._unsealed_since: float | None = None
         self._is_committing = False
+        self._rest: asyncio.TimerHandle | None = None
         self._error: Exception | None = None
         # Starting small means that even very slow code commits something in each tenure.
         self._slice = 1
@@ -121,6 +125,7 @@ class Session:
         positions, progress = self._engine.checkpoint.positions, self._reached()
         counts = dict(self._engine.checkpoint.counts), dict(self._engine.checkpoint.traffic)
         self._unsealed_since, self._is_committing = None, True
+        self._begin_rest()
         self._wake()
         # 2. Write them in one transaction.
         end = await self._writer.commit(commit)
@@ -132,6 +137,15 @@ class Session:
         self.counts, self.traffic = counts
         self.commits += 1
         return end, len({parcel.partition for parcel in commit.parcels})
+
+    def _begin_rest(self) -> None:
+        if self._rest:
+            self._rest.cancel()
+        self._rest = asyncio.get_running_loop().call_later(_SILENT_WAIT_S, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._rest = None
+        self._wake()
 
     def _reached(self) -> list[Times]:
         now = now_ms()
@@ -160,7 +174,8 @@ class Session:
             self._unsealed_since = self._unsealed_since or started
         if self._unsealed_since is not None:
             caught_up = not busy and not any(cursor.behind for cursor in cursors)
-            if caught_up or started - self._unsealed_since > self._max_wait_s:
+            is_wanted = engine.has_output or not self._rest
+            if (caught_up and is_wanted) or started - self._unsealed_since > self._max_wait_s:
                 self._commit_due.set()
         elif not self._is_committing:
             self.progress = self._reached()  # time passes without a commit

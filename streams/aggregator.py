@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from ingather.streams import dead_letters
 from ingather.streams.completeness import Completeness, Computed
-from ingather.streams.freezer import to_lenient_json
+from ingather.streams.freezer import freeze, to_lenient_json
 from ingather.streams.group import Group
 from ingather.streams.keys import as_text
 from ingather.streams.outcomes import Incomplete, Late, LateReason, Reason, Result
@@ -80,22 +80,33 @@ class Aggregator(StatefulStep):
     def take_member(self, value: object, frozen: bytes | None) -> None:
         group = self._enter()
         if group is None:
-            stored = self.turn.row[self.cell]
-            if isinstance(stored, Group) and self._deadline(stored)[1] == "idle":
-                self._hold(replace(stored), value, frozen)
-            else:
-                self._refuse(value, "closed")
-        elif group.opened:
-            self._add(group, value, frozen)
-        elif self._rules.has_opener:
-            self._hold(group, value, frozen)
-        else:
-            self._open(group, value, frozen, self.turn.time_ms)
-            if group.limit_reason == "at" and group.limit_ms <= self.turn.time_ms:
-                self._discard(group)
-                self._refuse(value, "closed")
-            else:
-                self._add(group, value, frozen)
+            self._turn_away(value, frozen)
+            return
+        if not group.opened and not self._start_with(group, value, frozen):
+            return
+        turn, roster, memo = self.turn, self._roster, self._reducer_memo
+        row = turn.row
+        if self._rules.distinct and not self._admit_sender(group, value):
+            return
+        if self._keeps_members:
+            frozen = frozen or freeze(value)  # before a user's function can change it
+        row[memo] = self._reducer.add(roster, group, row[memo], value, frozen)
+        if self._keeps_members:
+            assert frozen is not None
+            roster.add_member(group, frozen)
+        group.count = count = group.count + 1
+        reason = self._verdict(group, value) if self._is_choosy else None
+        if reason is None and group.target is not None and count >= group.target:
+            reason = "count"
+        if reason is not None:
+            held = roster.take_held(group) if group.held else None
+            self._close(group, reason, turn.time_ms)
+            if held:
+                self._replay_held(held)
+            return
+        if group.idle_ms:
+            group.due_ms = min(group.limit_ms, max(group.due_ms, turn.time_ms + group.idle_ms))
+        row[self.cell] = group
 
     def take_opener(self, value: object, frozen: bytes | None) -> None:
         turn, group = self.turn, self._enter()
@@ -212,10 +223,29 @@ class Aggregator(StatefulStep):
             return Group(time_ms, time_ms + self._rules.hold_ms)
         return Group(time_ms)
 
+    def _turn_away(self, member: object, frozen: bytes | None) -> None:
+        stored = self.turn.row[self.cell]
+        if isinstance(stored, Group) and self._deadline(stored)[1] == "idle":
+            self._hold(replace(stored), member, frozen)
+        else:
+            self._refuse(member, "closed")
+
+    def _start_with(self, group: Group, member: object, frozen: bytes | None) -> bool:
+        """Returns whether the group is now open for its first member."""
+        if self._rules.has_opener:
+            self._hold(group, member, frozen)
+            return False
+        self._open(group, member, frozen, self.turn.time_ms)
+        if group.limit_reason == "at" and group.limit_ms <= self.turn.time_ms:
+            self._discard(group)
+            self._refuse(member, "closed")
+            return False
+        return True
+
     def _open(self, group: Group, opener: object, frozen: bytes | None, start_ms: int) -> None:
         rules = self._rules
         if rules.until.needs_opener:
-            group.opener = self.turn.freezer.freeze(opener, frozen)
+            group.opener = frozen or freeze(opener)
         rules.until.apply(group, opener, start_ms)
         group.opened, group.began_ms = True, self.turn.time_ms
         self._roster.forget_terms()
@@ -223,7 +253,7 @@ class Aggregator(StatefulStep):
             self._signals.opened(self.turn.key)
 
     def _hold(self, group: Group, value: object, frozen: bytes | None) -> None:
-        self._roster.hold(group, self.turn.freezer.freeze(value, frozen))
+        self._roster.hold(group, frozen or freeze(value))
         self.turn.row[self.cell] = group
 
     def _replay_held(self, held: Iterable[tuple[int, bytes]]) -> None:
@@ -232,35 +262,8 @@ class Aggregator(StatefulStep):
 
     # While open
 
-    def _add(self, group: Group, value: object, frozen: bytes | None) -> None:
-        turn, roster, memo = self.turn, self._roster, self._reducer_memo
-        row = turn.row
-        if self._rules.distinct and not self._admit_sender(group, value):
-            return
-        if self._keeps_members:
-            roster.check_room(group.count)
-            frozen = turn.freezer.freeze(value, frozen)
-        row[memo] = self._reducer.add(roster, group, row[memo], value, frozen)
-        if self._keeps_members:
-            assert frozen is not None
-            roster.add_member(group, frozen)
-        group.count = count = group.count + 1
-        reason = self._verdict(group, value) if self._is_choosy else None
-        if reason is None and group.target is not None and count >= group.target:
-            reason = "count"
-        if reason is not None:
-            held = roster.take_held(group) if group.held else None
-            self._close(group, reason, turn.time_ms)
-            if held:
-                self._replay_held(held)
-            return
-        if group.idle_ms:
-            group.due_ms = min(group.limit_ms, max(group.due_ms, turn.time_ms + group.idle_ms))
-        row[self.cell] = group
-
     def _admit_sender(self, group: Group, value: object) -> bool:
         assert self._rules.distinct
-        self._roster.check_room(group.count)
         sender = as_text(self._rules.distinct(value), "distinct= value")
         opener, expected, senders = self._roster.terms(group)
         if sender in senders:
@@ -303,11 +306,12 @@ class Aggregator(StatefulStep):
 
     def _close(self, group: Group, reason: Reason, time_ms: int) -> None:
         turn = self.turn
-        time_ms = max(time_ms, group.began_ms)
+        time_ms = time_ms if time_ms > group.began_ms else group.began_ms
         outer_ms, turn.time_ms = turn.time_ms, time_ms
-        asked_for_none = reason in ("count", "expect") and self._reducer.answers_when_empty
         try:
-            if reason not in _GIVING_UP and (group.count or asked_for_none):
+            if reason not in _GIVING_UP and (
+                group.count or (reason in ("count", "expect") and self._reducer.answers_when_empty)
+            ):
                 self._answer(group, reason)
             else:
                 self._give_up(group, reason)

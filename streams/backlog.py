@@ -1,15 +1,16 @@
 """Records that wait to be handled, and the order in which several inputs take their turns."""
 
-import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from heapq import heappop, heappush
 from itertools import islice, repeat, starmap
 from typing import NamedTuple, Protocol
 
 from ingather.streams.codec import Headers
+from ingather.streams.errors import RecordError
 from ingather.tables.layout import Position
 
-_UNPACKED_AT_ONCE = 128  # a whole batch as objects would push the rows out of the CPU's cache
+UNPACKED_AT_ONCE = 128  # a whole batch as objects would push the rows out of the CPU's cache
 
 
 class Record(Protocol):
@@ -44,6 +45,12 @@ class Unread(NamedTuple):
     key: None = None
     value: None = None
     headers: Headers = ()
+
+
+def check_read(record: Record) -> None:
+    """For a record with no value, which may be no tombstone."""
+    if isinstance(record, Unread):
+        raise RecordError(record.problem)
 
 
 def place_of(timestamp_ms: int | None, now_ms: int) -> int:
@@ -84,8 +91,8 @@ class Backlog:
         records = self._records
         while not records and self._batches:
             batch, end = self._batches[0]
-            records.extend(islice(batch, _UNPACKED_AT_ONCE))
-            if len(records) < _UNPACKED_AT_ONCE:
+            records.extend(islice(batch, UNPACKED_AT_ONCE))
+            if len(records) < UNPACKED_AT_ONCE:
                 self._batches.popleft()
             else:
                 end = records[-1].offset + 1
@@ -102,19 +109,23 @@ class Backlog:
             return place_of(self._last[1], now_ms)
         return now_ms
 
-    def take(self, limit: int, until_ms: int | None = None) -> list[Record]:
-        """The next record, and those after it that are no later than `until_ms`."""
+    def take(self, limit: int) -> list[Record]:
         taken: list[Record] = []
+        while len(taken) < limit and self.peek():
+            taken += self.take_unpacked(limit - len(taken))
+        return taken
+
+    def take_unpacked(self, limit: int, until_ms: int | None = None) -> list[Record]:
+        """The record that `peek` gave, and some after it that are no later than `until_ms`."""
         records = self._records
-        while len(taken) < limit and (record := records[0] if records else self.peek()):
-            if until_ms is None:
-                taken += starmap(records.popleft, repeat((), min(limit - len(taken), len(records))))
-            elif taken and (record.timestamp or 0) > until_ms:
-                break
-            else:
+        if until_ms is None:
+            taken = list(starmap(records.popleft, repeat((), min(limit, len(records)))))
+        else:
+            taken = [records.popleft()]
+            while records and (records[0].timestamp or 0) <= until_ms and len(taken) < limit:
                 taken.append(records.popleft())
-        if taken:
-            self._last = taken[-1].offset, taken[-1].timestamp
+        last = taken[-1]
+        self._last = last.offset, last.timestamp
         return taken
 
 
@@ -127,24 +138,21 @@ def merge(backlogs: Sequence[Backlog], limit: int, now_ms: int) -> list[Run]:
     It stops where an input runs dry while its log holds more, since those may be older still.
     """
     heads: list[tuple[int, int]] = []
-
-    def offer(index: int) -> bool:
-        record = backlogs[index].peek()
-        if record is None:
-            return not backlogs[index].behind
-        time_ms = 0 if backlogs[index].is_urgent else place_of(record.timestamp, now_ms)
-        heapq.heappush(heads, (time_ms, index))
-        return True
-
     runs: list[Run] = []
-    ready = all([offer(index) for index in range(len(backlogs))])  # noqa: C419 (each must peek)
-    while ready and heads and limit > 0:
-        _, index = heapq.heappop(heads)
-        backlog = backlogs[index]
-        records = backlog.take(
-            -(-limit // backlog.weight), heads[0][0] if heads and not backlog.is_urgent else None
-        )
+    moved: Iterable[int] = range(len(backlogs))
+    while True:
+        for index in moved:
+            backlog = backlogs[index]
+            if record := backlog.peek():
+                time_ms = 0 if backlog.is_urgent else place_of(record.timestamp, now_ms)
+                heappush(heads, (time_ms, index))
+            elif backlog.behind:
+                limit = 0
+        if limit <= 0 or not heads:
+            return runs
+        _, index = heappop(heads)
+        backlog, moved = backlogs[index], (index,)
+        until_ms = heads[0][0] if heads and not backlog.is_urgent else None
+        records = backlog.take_unpacked(-(-limit // backlog.weight), until_ms)
         runs.append((backlog, records))
         limit -= len(records) * backlog.weight
-        ready = offer(index)
-    return runs

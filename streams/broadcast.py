@@ -12,7 +12,7 @@ class Broadcast:
     """It only asks whether a record gets through. One task's Intake counts it or reports it."""
 
     def __init__(self, source: Source, wiring: Wiring) -> None:
-        self._source, self._turn = source, wiring.turn
+        self._source, self._turn, self._gate = source, wiring.turn, wiring.gates[0]
         self._reached: list[object] = []
         self._listeners = [
             (wiring.step(name), path(wiring.turn, lambda value, _: self._reached.append(value)))
@@ -21,12 +21,11 @@ class Broadcast:
 
     def take(self, record: Record) -> None:
         turn, state = self._turn, self._turn.state
-        time_ms = min(record.timestamp or turn.now_ms, turn.now_ms)
         for aggregator, path in self._listeners:
-            turn.row, mark = [], len(state.undo)
+            turn.row, mark = state.rows.decode(None), len(state.undo)
             self._reached.clear()
             if turn.attempt(partial(self._probe, path), record, None) is None and self._reached:
-                aggregator.signal_all(max(time_ms, state.checkpoint.clocks_ms[0]))
+                aggregator.signal_all(self._gate.time_of(record.timestamp))
             state.undo_to(mark)
 
     def _probe(self, path: Inlet, record: Record, _: bytes | None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from ingather.streams import dead_letters
 from ingather.streams.command import Command, Reply
 from ingather.streams.errors import RecordError
+from ingather.streams.freezer import freeze
 from ingather.streams.keys import Key, as_text
 from ingather.streams.outcomes import Answer, Unanswered
 from ingather.streams.step import StatefulStep
@@ -47,7 +48,7 @@ class Caller(StatefulStep):
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn, call = self.turn, self._call
-        frozen, id = turn.freezer.freeze(value, frozen), as_text(call.id(value), "id")
+        frozen, id = frozen or freeze(value), as_text(call.id(value), "id")
         if waiting := self._waiting.get(turn.key, id, 0):
             if call.request(turn.freezer.thaw(waiting[_TIME_BYTES:])) != call.request(value):
                 raise RecordError(f"a call with the id {id!r} waits, with another request")

@@ -10,7 +10,7 @@ import msgspec
 from ingather.streams import dead_letters
 from ingather.streams.command import EXPIRES, ID, Command, Envelope, Reply, Request, Status
 from ingather.streams.errors import RecordError
-from ingather.streams.freezer import check_size
+from ingather.streams.freezer import check_size, freeze
 from ingather.streams.keys import as_text
 from ingather.streams.projection import Projection
 from ingather.streams.resequencer import Resequencer
@@ -134,7 +134,7 @@ class Desk(StatefulStep):
             kept = _Kept(b"", "expired", b"null", "it expired before its turn came")
         elif self._order and self._order.has_gap():
             limit_ms = min(limit_ms, turn.now_ms + self._service.remember_ms)
-            self._park(turn.freezer.freeze(request, frozen), limit_ms)
+            self._park(frozen or freeze(request), limit_ms)
             note = "it waits for a gap in its key's events"
             self._keep(
                 envelope, _Kept(b"", "unknown", b"null", note, max(limit_ms, waits_until_ms))

@@ -31,7 +31,7 @@ from ingather.streams.stage import Stage
 from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
 from ingather.streams.turn import Placement
-from ingather.tables.layout import CHECKPOINT, NEVER, ROW, Changes, Checkpoint, Position
+from ingather.tables.layout import CHECKPOINT, HANDLED, NEVER, ROW, Changes, Checkpoint, Position
 from ingather.tables.state import State
 from ingather.tables.store import Store
 
@@ -106,6 +106,11 @@ class Engine:
         return turn.unsealed_bytes + turn.outbox.size_bytes + self._state.rows.loaded_bytes
 
     @property
+    def has_output(self) -> bool:
+        """Whether anyone waits for the next commit, beyond those who look at the state."""
+        return bool(self._turn.outputs or self._turn.outbox.size_bytes)
+
+    @property
     def last_row_due_ms(self) -> int:
         """The earliest timer that sealing would set for the row that last had the turn."""
         row = self._turn.row
@@ -157,10 +162,11 @@ class Engine:
         checkpoint.written_ms = now_ms
         for topic, count in Counter(map(attrgetter("topic"), turn.outputs)).items():
             self._state.add_traffic(f"out:{topic}", count)
+        self._state.add_traffic(HANDLED, turn.handled)
         for stage in self._stages:
             stage.schedule()
         commit = Commit(turn.outputs, turn.outbox.seal(), self._state.seal(CACHE_BYTES // engines))
-        turn.outputs, turn.unsealed_bytes = [], 0
+        turn.outputs, turn.unsealed_bytes, turn.handled = [], 0, 0
         return commit
 
     def settle(self, changelog_offset: int) -> None:

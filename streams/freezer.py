@@ -13,7 +13,7 @@ import msgspec
 from pydantic_core import ValidationError, from_json, to_json
 
 from ingather.streams.errors import RecordError, Unavailable
-from ingather.streams.shape import parse_on_empty_stack
+from ingather.streams.shape import parse_stored
 from ingather.streams.topic import Topic
 from ingather.tables import values
 from ingather.tables.errors import IncompatibleState
@@ -23,6 +23,7 @@ MAX_VALUE_BYTES = 1 << 20
 _FICKLE = {"date_future", "datetime_future", "value_error", "assertion_error"}
 _TAG_BYTES = 4
 _PICKLED = bytes(_TAG_BYTES)
+MAX_DOCUMENT_BYTES = MAX_VALUE_BYTES - _TAG_BYTES
 
 
 def tag_of(topic: str) -> bytes:
@@ -42,16 +43,16 @@ def check_size(data: bytes) -> bytes:
     return data
 
 
+def freeze(value: object) -> bytes:
+    """For a value that has no frozen form yet."""
+    return check_size(_PICKLED + values.dump(value))
+
+
 class Freezer:
     def __init__(self, topics: Sequence[Topic[Any]]) -> None:
         self._json_tags = {tag_of(topic.name) for topic in topics if topic.codec.is_json}
         self._parsers: dict[bytes, Callable[[bytes], Any]] = {_PICKLED: values.load}
         self._parsers |= {tag_of(topic.name): topic.codec.parse for topic in topics}
-
-    def freeze(self, value: object, frozen: bytes | None) -> bytes:
-        if frozen is not None and len(frozen) <= MAX_VALUE_BYTES:
-            return frozen
-        return check_size(frozen or _PICKLED + values.dump(value))
 
     def thaw(self, frozen: bytes) -> Any:
         parse = self._parsers.get(frozen[:_TAG_BYTES])
@@ -61,10 +62,7 @@ class Freezer:
                 "that topic until its groups have closed and its buffers are empty."
             )
         try:
-            try:
-                return parse(frozen[_TAG_BYTES:])
-            except RecursionError:
-                return parse_on_empty_stack(parse, frozen[_TAG_BYTES:])
+            return parse_stored(parse, frozen[_TAG_BYTES:])
         except Unavailable:
             raise
         except Exception as error:

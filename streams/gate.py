@@ -63,6 +63,13 @@ class Gate:
             return NEVER
         return self.due_until_ms if self.room.next_ms == NEVER else -1
 
+    def time_of(self, timestamp_ms: int | None) -> int:
+        """A record's time is its timestamp, no later than now and no earlier than the clock."""
+        now_ms, clock_ms = self._turn.now_ms, self._clocks_ms[self._stage]
+        if not timestamp_ms or timestamp_ms > now_ms:
+            return now_ms
+        return timestamp_ms if timestamp_ms > clock_ms else clock_ms
+
     def follow(self, arrived_ms: int) -> None:
         """All that was written by this time has arrived. The clock follows once that has gone in.
 

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ingather.streams import dead_letters
-from ingather.streams.backlog import Backlog, Record, Unread, place_of
+from ingather.streams.backlog import Backlog, Record, check_read, place_of
 from ingather.streams.broadcast import Broadcast
 from ingather.streams.errors import RecordError
-from ingather.streams.freezer import tag_of
+from ingather.streams.freezer import MAX_DOCUMENT_BYTES, tag_of
 from ingather.streams.graph import Source, Wiring, fan_out
 from ingather.streams.keys import as_text
 from ingather.streams.route import Forwarded
 from ingather.streams.step import Step
 from ingather.tables.errors import Halt
-from ingather.tables.layout import HANDLED, NEVER
+from ingather.tables.layout import NEVER
 from ingather.tables.rows import Row
 
 
@@ -21,18 +21,21 @@ class Intake(Step):
     def __init__(self, source: Source, wiring: Wiring) -> None:
         super().__init__(f"read({source.topic.name})", wiring.turn)
         turn = wiring.turn
-        self._source = replace(source, topic=turn.placement.topic(source.topic))
+        self._source = source = replace(source, topic=turn.placement.topic(source.topic))
         self._gate = wiring.gates[0]
         self._is_gated = source.keyed and not wiring.graph.is_urgent(source.topic.name)
+        self._broadcast = Broadcast(source, wiring) if source.signals else None
+        self._traffic, self._in = turn.state.checkpoint.traffic, f"in:{source.topic.name}"
+        codec, inlet = source.topic.codec, fan_out([wiring.inlet(node) for node in source.streams])
+        merge_headers = codec.merge_headers if codec.has_headers else None
+        self._way_in = merge_headers, codec.parse, source.where, source.topic.key, inlet
         self._tag = tag_of(source.topic.name)
-        self._inlet = fan_out([wiring.inlet(node) for node in source.streams])
-        self._broadcast = Broadcast(self._source, wiring) if source.signals else None
 
     def take(self, backlog: Backlog, records: Sequence[Record]) -> None:
         placement = self.turn.placement
         self.turn.backlog = backlog
         if backlog.partition % placement.partitions == placement.partition:
-            self.turn.state.add_traffic(f"in:{backlog.topic}", len(records))
+            self._traffic[self._in] = self._traffic.get(self._in, 0) + len(records)
             self.handle(records)
         if self._broadcast:
             for record in records:
@@ -41,23 +44,23 @@ class Intake(Step):
     def handle(self, records: Iterable[Record]) -> None:
         # The hot loop. Names are bound once, and each object is freed while the CPU's cache
         # still holds it.
-        turn, source, inlet, tag = self.turn, self._source, self._inlet, self._tag
-        now_ms, attempt = turn.now_ms, turn.attempt
-        clock_ms, recent = turn.state.checkpoint.clocks_ms[0], turn.state.rows.recent
-        codec, key_of, where = source.topic.codec, source.topic.key, source.where
-        parse, has_headers = codec.parse, codec.has_headers
-        open_until_ms = self._gate.open_until_ms if self._is_gated else NEVER
-        size_bytes = handled = 0
+        turn, gate, tag = self.turn, self._gate, self._tag
+        merge_headers, parse, where, key_of, inlet = self._way_in
+        recent = turn.state.rows.recent
+        open_until_ms = gate.open_until_ms if self._is_gated else NEVER
+        total_bytes = handled = 0
+        timestamp_ms: int | None = None
+        time_ms = turn.now_ms
         for record in records:
             turn.record = record
             try:
                 document = record.value
                 if document is None:
-                    self._tombstone()
+                    self._tombstone(record)
                     continue
-                size_bytes += len(document)
-                if has_headers:
-                    document = codec.merge_headers(document, record.headers)
+                if merge_headers:
+                    document = merge_headers(document, record.headers)
+                total_bytes += (size_bytes := len(document))
                 value = parse(document)
                 if where is not None and not where(value):
                     self.count("filtered")
@@ -67,14 +70,13 @@ class Intake(Step):
                     key = as_text(key, "routing key")
                     if (row := recent.get(key) or self._load_or_forward(key, record)) is None:
                         continue
-                time_ms = record.timestamp or now_ms
-                time_ms = (
-                    clock_ms if time_ms < clock_ms else time_ms if time_ms < now_ms else now_ms
-                )
+                if record.timestamp != timestamp_ms:
+                    timestamp_ms = record.timestamp
+                    time_ms = gate.time_of(timestamp_ms)
                 if time_ms > open_until_ms:
                     item, open_until_ms = self._packed(record), -1
-                    place_ms = place_of(record.timestamp, now_ms)
-                    self._gate.hold(f"{item.topic} {item.partition}", place_ms, item)
+                    place_ms = place_of(timestamp_ms, turn.now_ms)
+                    gate.hold(f"{item.topic} {item.partition}", place_ms, item)
                     continue
             except (Halt, MemoryError):
                 raise
@@ -84,15 +86,14 @@ class Intake(Step):
                 continue
             turn.key, turn.row, turn.time_ms = key, row, time_ms
             handled += 1
-            error = attempt(inlet, value, tag + document)
-            if error is not None:
+            frozen = tag + document if size_bytes <= MAX_DOCUMENT_BYTES else None
+            if (error := turn.attempt(inlet, value, frozen)) is not None:
                 dead_letters.report_failure(turn, error, self.name)
-        turn.unsealed_bytes += size_bytes
-        turn.state.add_traffic(HANDLED, handled)
+        turn.unsealed_bytes += total_bytes
+        turn.handled += handled
 
-    def _tombstone(self) -> None:
-        if isinstance(self.turn.record, Unread):
-            raise RecordError(self.turn.record.problem)
+    def _tombstone(self, record: Record) -> None:
+        check_read(record)
         if self._source.tombstones == "fail":
             raise RecordError('the record has no value; read(..., tombstones="skip") skips such')
         self.count("tombstones")

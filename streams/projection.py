@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Final
 
 from pydantic import BaseModel
@@ -11,7 +12,7 @@ from pydantic_core import from_json
 from ingather.streams.codec import JsonCodec
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import check_size
-from ingather.streams.shape import INVALID, parse_on_empty_stack
+from ingather.streams.shape import INVALID, parse_stored
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.errors import IncompatibleState
@@ -19,6 +20,8 @@ from ingather.tables.layout import NEVER
 
 _TIME_BYTES = 8
 _FOR_EVER = NEVER.to_bytes(_TIME_BYTES)
+_UNDECLARED = "__pydantic_extra__", "__pydantic_private__"
+_CONTENT = attrgetter("__dict__", *_UNDECLARED)
 
 
 class Delete(enum.Enum):
@@ -51,6 +54,8 @@ class Projection(StatefulStep):
         super().__init__(name, turn, cell)
         self._schema, self._emit = schema, emit
         self._memo = turn.state.rows.add_memo()
+        is_pydantic = isinstance(schema.model, type) and issubclass(schema.model, BaseModel)
+        self._content: Callable[[Any], object] = _CONTENT if is_pydantic else lambda state: state
 
     def inlet(self, handlers: Mapping[type, Handler]) -> Inlet:
         """For one stream. An event goes to the handler of its nearest class."""
@@ -87,9 +92,7 @@ class Projection(StatefulStep):
         schema, document = self._schema, stored[_TIME_BYTES:]
         try:
             try:
-                return schema.codec.parse(document)
-            except RecursionError:
-                return parse_on_empty_stack(schema.codec.parse, document)
+                return parse_stored(schema.codec.parse, document)
             except INVALID:
                 if schema.upgrade is None:
                     raise
@@ -113,8 +116,6 @@ class Projection(StatefulStep):
     def change(self, state: object, events: Sequence[object] = ()) -> None:
         turn, remember_ms = self.turn, self._schema.remember_ms
         row = turn.row
-        if not isinstance(events, (list, tuple)):
-            raise RecordError("a handler emits events by returning (state, [event, ...])")
         if state is DELETE:
             row[self.cell] = row[self._memo] = None
         else:
@@ -123,9 +124,32 @@ class Projection(StatefulStep):
                 expiry = (turn.time_ms + remember_ms).to_bytes(_TIME_BYTES)
                 if row[self.cell] and not row[self.cell].startswith(_FOR_EVER):
                     expiry = max(expiry, row[self.cell][:_TIME_BYTES])
-            document, row[self._memo] = self._encode(state)
-            row[self.cell] = expiry + document
-            turn.unsealed_bytes += len(document)
+            row[self.cell] = expiry + self._encode(state)
+        if events != ():
+            self._publish(events)
+
+    def _encode(self, state: object) -> bytes:
+        """It is read back at once, so a state that would not restore fails its own event."""
+        turn, schema, content = self.turn, self._schema, self._content
+        if type(state) is not schema.model:
+            raise RecordError(
+                f"a handler returned {type(state).__name__}; it must return the new "
+                f"{schema.model.__name__}, or DELETE"
+            )
+        write, parse = schema.codec.document, schema.codec.parse
+        document = check_size(write(state, True))
+        restored = turn.row[self._memo] = parse(document)
+        if content(restored) != content(state) and not _differ_in_caches(restored, state):
+            raise RecordError(
+                f"this {schema.model.__name__} changes when it is written as JSON and read, as do "
+                "private attributes, excluded fields, and tuples or sets in a field of no such type"
+            )
+        turn.unsealed_bytes += len(document)
+        return document
+
+    def _publish(self, events: Sequence[object]) -> None:
+        if not isinstance(events, (list, tuple)):
+            raise RecordError("a handler emits events by returning (state, [event, ...])")
         for emitted in events:
             if self._emit is None:
                 raise RecordError(
@@ -133,29 +157,10 @@ class Projection(StatefulStep):
                 )
             self._emit(emitted, None)
 
-    def _encode(self, state: object) -> tuple[bytes, object]:
-        """It is read back at once, so a state that would not restore fails its own event."""
-        model, codec = self._schema.model, self._schema.codec
-        if type(state) is not model:
-            raise RecordError(
-                f"a handler returned {type(state).__name__}; it must return the new "
-                f"{model.__name__}, or DELETE"
-            )
-        document = check_size(codec.document(state, True))
-        restored = codec.parse(document)
-        if _content(restored) != _content(state):
-            raise RecordError(
-                f"this {model.__name__} changes when it is written as JSON and read, as do private "
-                "attributes, excluded fields, and tuples or sets in a field of no such type"
-            )
-        return document, restored
 
-
-def _content(state: object) -> object:
-    """What must come back. A cached property need not."""
+def _differ_in_caches(restored: object, state: object) -> bool:
+    """Whether all that differs is cached properties, which need not come back."""
     if not isinstance(state, BaseModel):
-        return state
-    fields, declared = state.__dict__, type(state).__pydantic_fields__
-    if len(fields) > len(declared):
-        fields = {name: fields[name] for name in declared}
-    return fields, state.__pydantic_extra__, state.__pydantic_private__
+        return False
+    declared = attrgetter(*type(state).__pydantic_fields__, *_UNDECLARED)
+    return bool(declared(restored) == declared(state))

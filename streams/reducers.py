@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from ingather.streams.errors import FlowError, RecordError
+from ingather.streams.freezer import freeze
 from ingather.streams.group import Group
 from ingather.streams.roster import Roster
 from ingather.tables import values
@@ -51,7 +52,7 @@ class First(Reducer):
 
     def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         if group.value is None:
-            group.value = roster.freezer.freeze(value, frozen)
+            group.value = frozen or freeze(value)
 
     def result(self, roster: Roster, group: Group, memo: Any) -> Any:
         assert group.value is not None
@@ -75,7 +76,7 @@ class Best(First):
                 memo = score_of(roster.freezer.thaw(group.value))
             if not beats(score, memo):
                 return memo
-        group.value = roster.freezer.freeze(value, frozen)
+        group.value = frozen or freeze(value)
         return score
 
 
@@ -99,13 +100,13 @@ class Fold(Reducer):
         total = self.result(roster, group, memo)
         room_bytes = min(len(group.value or b""), _MAX_UNFOLDED_BYTES)
         if room_bytes > _SMALL_TOTAL_BYTES:
-            group.unfolded += (roster.freezer.freeze(value, frozen),)
+            group.unfolded += (frozen or freeze(value),)
             room_bytes -= sum(map(len, group.unfolded))
         had_total, total = total is not None, self._function(total, value)
         if had_total and total is None:
             raise RecordError("fold()'s function returned None; it must return the new total")
         if room_bytes <= _SMALL_TOTAL_BYTES:
-            group.value, group.unfolded = roster.freezer.freeze(total, None), ()
+            group.value, group.unfolded = freeze(total), ()
         return [total]
 
     def result(self, roster: Roster, group: Group, memo: Any) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 
 from ingather.streams import dead_letters
 from ingather.streams.backlog import place_of
+from ingather.streams.freezer import freeze
 from ingather.streams.gate import Gate
 from ingather.streams.keys import Key, as_text
 from ingather.streams.route import Rekeyed
 from ingather.streams.step import StatefulStep, Step
-from ingather.streams.turn import Inlet, Turn
-from ingather.tables.layout import HANDLED
+from ingather.streams.turn import STORED, Inlet, Turn
 
 _KEPT_MS = 3_600_000  # any time would be right; a long one spares a busy key's row many wakes
 
@@ -54,7 +54,7 @@ class Rekey(Step):
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn = self.turn
-        frozen = turn.freezer.freeze(value, frozen)
+        frozen = frozen or freeze(value)
         key = as_text(self._key(value), "new key")
         owner, sender = turn.placement.owner(key), turn.placement.partition
         place_ms = self._places.next() if self._places else None
@@ -78,7 +78,7 @@ class Rekey(Step):
             return
         turn.key, turn.row = item.key, turn.state.rows.get(item.key)
         turn.record, turn.time_ms = item, time_ms
-        turn.state.add_traffic(HANDLED, 1)
-        error = turn.attempt_stored(self._emit, item.frozen)
+        turn.handled += 1
+        error = turn.attempt(self._emit, STORED, item.frozen)
         if error is not None:
             dead_letters.report_failure(turn, error, self.name)

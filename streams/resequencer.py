@@ -4,6 +4,7 @@ An event ahead of its turn waits in a buffer: in the row while that is small, an
 entry of its own. An event that fails further on is not passed over, so it holds its key.
 """
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from ingather.streams import dead_letters
 from ingather.streams.errors import RecordError
+from ingather.streams.freezer import freeze
 from ingather.streams.outcomes import Gap
 from ingather.streams.route import Release
 from ingather.streams.step import StatefulStep
@@ -23,6 +25,7 @@ from ingather.tables.pages import MAX_BYTES
 _IN_ROW_BYTES = 4096
 _MAX_SKIPS = 100
 _TIME_BYTES = 8
+_time_of = struct.Struct(">Q").unpack_from
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,8 @@ class Resequencer(StatefulStep):
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn, order = self.turn, self._order
-        number, time_ms = order.number(value), turn.time_ms
+        number_of, time_ms = order.number, turn.time_ms
+        number = number_of(value)
         if type(number) is not int or not 0 <= number < NEVER:
             raise RecordError(f"the event number is {number!r}; it must be an int from 0 to 2**62")
         stored = turn.row[self.cell]
@@ -90,7 +94,7 @@ class Resequencer(StatefulStep):
             self._refuse(sequence, number, value)
             return
         else:
-            self._hold(sequence, number, turn.freezer.freeze(value, frozen))
+            self._hold(sequence, number, frozen or freeze(value))
         turn.row[self.cell] = sequence
         if self.when_whole:
             self._announce()
@@ -106,7 +110,7 @@ class Resequencer(StatefulStep):
             self._forget(sequence)
             return
         resumes = self._lowest_waiting(sequence)
-        seen_ms = int.from_bytes(self._peek(sequence, resumes)[:_TIME_BYTES])
+        (seen_ms,) = _time_of(self._peek(sequence, resumes))
         sequence.gap_due_ms = seen_ms + self._order.gap_timeout_ms
         if sequence.gap_due_ms > turn.time_ms:  # the gap that set this timer has closed
             turn.row[self.cell] = sequence
@@ -179,7 +183,8 @@ class Resequencer(StatefulStep):
         sequence.waiting += 1
         sequence.waiting_bytes += len(item)
         if sequence.waiting_bytes <= _IN_ROW_BYTES:
-            sequence.in_row = (sequence.in_row or {}) | {number: item}
+            sequence.in_row = sequence.in_row.copy() if sequence.in_row else {}
+            sequence.in_row[number] = item
         else:
             self.turn.state.put(self._entry(number), item)
 
@@ -187,7 +192,8 @@ class Resequencer(StatefulStep):
         """Pass on the waiting events whose turn has come."""
         time_ms, due_ms = self.turn.time_ms, sequence.gap_due_ms
         while sequence.waiting and (item := self._pop(sequence, sequence.next)):
-            time_ms = max(time_ms, int.from_bytes(item[:_TIME_BYTES]))
+            (own_ms,) = _time_of(item)
+            time_ms = own_ms if own_ms > time_ms else time_ms
             if not self.replay(self._emit, item[_TIME_BYTES:], time_ms):
                 break
             sequence.next += 1
@@ -228,13 +234,13 @@ class Resequencer(StatefulStep):
         return self.turn.state.entries.get(self._entry(number)) or b""
 
     def _pop(self, sequence: Sequence, number: int) -> bytes:
-        if not (item := self._peek(sequence, number)):
-            return item
-        if sequence.in_row and number in sequence.in_row:
-            sequence.in_row = sequence.in_row.copy()
-            del sequence.in_row[number]
-        else:
+        if (in_row := sequence.in_row) and number in in_row:
+            in_row = in_row.copy()
+            item, sequence.in_row = in_row.pop(number), in_row or None
+        elif item := self._peek(sequence, number):
             self.turn.state.put(self._entry(number), None)
+        else:
+            return item
         sequence.waiting -= 1
         sequence.waiting_bytes -= len(item)
         return item

@@ -33,19 +33,20 @@ class Roster:
         )
         self._memo = turn.state.rows.add_memo()
 
-    def check_room(self, count: int) -> None:
-        if count >= self._max_members:
-            raise RecordError(f"the group is full: max_members= is {self._max_members:,}")
-
     def add_member(self, group: Group, frozen: bytes) -> None:
+        if group.count >= self._max_members:
+            raise self._full()
         group.members = self._members.append(self._turn.key, group.members, frozen)
 
     def add_sender(self, group: Group, sender: str) -> None:
+        if group.count >= self._max_members:
+            raise self._full()
         self.terms(group).senders.add(sender)
         group.senders = self._senders.append(self._turn.key, group.senders, sender.encode())
 
     def hold(self, group: Group, frozen: bytes) -> None:
-        self.check_room(group.held_count)
+        if group.held_count >= self._max_members:
+            raise self._full()
         item = self._turn.time_ms.to_bytes(_TIME_BYTES) + frozen
         group.held = self._held.append(self._turn.key, group.held, item)
         group.held_count += 1
@@ -92,3 +93,6 @@ class Roster:
             self._senders.delete(key, group.senders)
             self._held.delete(key, group.held)
         self._turn.row[self._memo] = None
+
+    def _full(self) -> RecordError:
+        return RecordError(f"the group is full: max_members= is {self._max_members:,}")

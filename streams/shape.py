@@ -48,10 +48,13 @@ def shape_of(model: Any) -> Shape:
         raise FlowError(f"{model!r} cannot be a model: {error}") from error
 
 
-def parse_on_empty_stack(parse: Callable[[bytes], Any], document: bytes) -> Any:
-    """For what was stored. msgspec nests as deep as the stack allows, which may be less by now."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(parse, document).result()
+def parse_stored(parse: Callable[[bytes], Any], document: bytes) -> Any:
+    """msgspec nests as deep as the stack allows, which may be less than when this was stored."""
+    try:
+        return parse(document)
+    except RecursionError:
+        with ThreadPoolExecutor(1) as empty_stack:
+            return empty_stack.submit(parse, document).result()
 
 
 class _Pydantic:

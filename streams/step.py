@@ -5,7 +5,7 @@ from typing import Any
 
 from ingather.streams import dead_letters
 from ingather.streams.route import Release
-from ingather.streams.turn import Inlet, Turn
+from ingather.streams.turn import STORED, Inlet, Turn
 from ingather.tables.expiring import sweep
 from ingather.tables.layout import NEVER
 
@@ -58,12 +58,12 @@ class StatefulStep(Step, ABC):
     def replay(self, inlet: Inlet, frozen: bytes, time_ms: int) -> bool:
         """Give a stored value a turn of its own, so that its failure costs nothing else."""
         turn = self.turn
-        outer = turn.record, turn.time_ms
+        record, outer_ms = turn.record, turn.time_ms
         turn.record, turn.time_ms = None, time_ms
-        error = turn.attempt_stored(inlet, frozen)
+        error = turn.attempt(inlet, STORED, frozen)
         if error is not None:
             self.report_stored(error, frozen)
-        turn.record, turn.time_ms = outer
+        turn.record, turn.time_ms = record, outer_ms
         return error is None
 
     def report_stored(self, error: Exception, frozen: bytes) -> None:

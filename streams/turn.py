@@ -19,6 +19,8 @@ from ingather.tables.state import State
 Inlet = Callable[[Any, bytes | None], None]
 """Where a step takes a value, along with its frozen form if there is one."""
 
+STORED = object()
+
 DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
 _FRAMING_BYTES = 100  # a batch's header of 61 bytes, and one record's lengths and offsets
 _HEADER_FRAMING_BYTES = 10
@@ -66,6 +68,8 @@ class Turn:
         self.outputs: list[Output] = []
         self.outbox = Outbox(placement.room_bytes(placement.route))
         self.unsealed_bytes = 0
+        self.handled = 0
+        """How many records have had the turn since the last seal."""
         self.allowance: Allowance | None = None
         """While a split is under way."""
 
@@ -82,18 +86,21 @@ class Turn:
     @property
     def trace(self) -> Headers:
         """The W3C trace context of the record that has the turn."""
-        headers = self.record.headers if self.record else ()
+        headers = () if self.record is None else self.record.headers
         for name, _ in headers:
             if name in _TRACE_HEADERS:
                 return [header for header in headers if header[0] in _TRACE_HEADERS]
         return ()
 
     def attempt(self, inlet: Inlet, value: object, frozen: bytes | None) -> Exception | None:
-        """Run a value through the steps. If that raises, undo all of it and return the error."""
+        """Run a value through the steps. If that raises, undo all of it and return the error.
+
+        For STORED, the value is thawed first.
+        """
         row, state = self.row, self.state
         before, mark = row.copy(), len(state.undo)
         try:
-            inlet(value, frozen)
+            inlet(self.freezer.thaw(frozen or b"") if value is STORED else value, frozen)
         except (Halt, MemoryError):
             raise
         except Exception as error:
@@ -101,12 +108,9 @@ class Turn:
             state.rows.drop_memos(row)  # a user's function may have changed one before it raised
             state.undo_to(mark)
             return error
-        if row != before:
-            state.rows.dirty[self.key] = row
+        if row[-1] is None and row != before:
+            state.rows.dirty[self.key], row[-1] = row, True
         return None
-
-    def attempt_stored(self, inlet: Inlet, frozen: bytes) -> Exception | None:
-        return self.attempt(self._thaw_into, inlet, frozen)
 
     def send(self, output: Output) -> None:
         topic, key, value, headers, partition = output
@@ -126,6 +130,3 @@ class Turn:
         self.outputs.append(output)
         self.unsealed_bytes += size_bytes
         self.state.undo.append(self.outputs.pop)
-
-    def _thaw_into(self, inlet: Inlet, frozen: Any) -> None:
-        inlet(self.freezer.thaw(frozen), frozen)

@@ -51,12 +51,11 @@ class Pages:
         return found
 
     def delete(self, key: str, items: bytes) -> None:
-        for page_key in self._page_keys(key, items):
-            self._state.put(page_key, None)
+        if items and items[: _HEAD.size] != _NO_PAGES:
+            for page_key in self._page_keys(key, items):
+                self._state.put(page_key, None)
 
     def _page_keys(self, key: str, items: bytes) -> list[bytes]:
-        if not items or items.startswith(_NO_PAGES):
-            return []
         pages, _ = _HEAD.unpack_from(items)
         return [self._page_key(key, number) for number in range(pages)]
 

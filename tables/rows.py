@@ -1,8 +1,8 @@
 """Rows: all that the steps know about one routing key, read and written as one entry.
 
 A row is a list. First come its cells, which are stored. After them come memos, which save
-decoding and may be dropped at any moment. A cell's value is replaced and never changed, so a
-shallow copy of the row is enough to undo a record.
+decoding and may be dropped at any moment. The last memo notes that the row is among the dirty. A
+cell's value is replaced and never changed, so a shallow copy of the row is enough to undo a record.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Rows:
         stored = msgspec.defstruct("StoredRow", cells, array_like=True)
         self._decode = msgspec.msgpack.Decoder(stored).decode
         self._width = len(cells)
-        self._no_memos: Row = []
+        self._no_memos: Row = [None]
         self.recent: dict[str, Row] = {}
         self._older: dict[str, Row] = {}
         self._recent_bytes = 0
@@ -38,7 +38,7 @@ class Rows:
     def add_memo(self) -> int:
         """Give every row one more memo, and return its index."""
         self._no_memos.append(None)
-        return self._width + len(self._no_memos) - 1
+        return self._width + len(self._no_memos) - 2
 
     def drop_memos(self, row: Row) -> None:
         row[self._width :] = self._no_memos
@@ -66,7 +66,7 @@ class Rows:
         encode = msgspec.msgpack.Encoder().encode
         size_bytes = self.loaded_bytes
         for key, row in self.dirty.items():
-            cells = row[:width]
+            cells, row[-1] = row[:width], None
             if cells == blank:
                 changes[ROW + key.encode()] = None
             else:

@@ -22,7 +22,8 @@ class WindowedSets:
         label, expires_ms = b"\xff%b\xfe" % member.encode(), time_ms + self._window_ms
         if window is None:
             return b"%b%d" % (label, expires_ms)
-        if window.find(label) >= 0 and _expiry(window.rpartition(label)[2]) > time_ms:
+        _, is_there, rest = window.rpartition(label)
+        if is_there and int(rest.partition(b"\xff")[0]) > time_ms:
             return None
         if len(window) < _IN_ROW_BYTES:
             return b"%b%b%d" % (window, label, expires_ms)
@@ -50,7 +51,3 @@ def listed(window: bytes) -> tuple[list[str], bool]:
     return [part.partition(b"\xfe")[0].decode() for part in inside.split(b"\xff")[1:]], bool(
         outside
     )
-
-
-def _expiry(rest: bytes) -> int:
-    return int(rest.partition(b"\xff")[0])

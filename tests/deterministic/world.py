@@ -25,7 +25,7 @@ COMMIT_STEPS = [
 SIZES = {
     "agents.session.SLICE": [1, 3, 256],
     "agents.session._UNSEALED_BYTES": [2000, 1 << 26],
-    "streams.backlog._UNPACKED_AT_ONCE": [1, 3, 128],
+    "streams.backlog.UNPACKED_AT_ONCE": [1, 3, 128],
     "streams.engine.CACHE_BYTES": [0, 1 << 25],
     "streams.resequencer._IN_ROW_BYTES": [150, 4096],
     "streams.route.PARCEL_SIZE": [2, 64],

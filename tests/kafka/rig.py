@@ -14,7 +14,7 @@ import uuid
 from pathlib import Path
 from urllib.parse import quote
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from ingather.broker import free_port
@@ -149,7 +149,7 @@ class Rig:
             worker.kill()
             loud = [line for line in worker.whole_log.splitlines() if LOUD.search(line)]
             print(*loud[-25:], sep="\n")
-        for reader, _ in self._readers.values():
+        for reader, *_ in self._readers.values():
             reader.close()
         doomed = [name for name in self.admin.list_topics(timeout=30).topics if self.app in name]
         for deleted in self.admin.delete_topics(doomed).values() if doomed else ():
@@ -203,15 +203,25 @@ class Rig:
                 | {
                     "group.id": "unused",
                     "enable.auto.commit": False,
+                    "enable.partition.eof": True,
                     "isolation.level": "read_committed",
                     "fetch.wait.max.ms": 50,
                 }
             )
             reader.assign([TopicPartition(self.name(topic), p, 0) for p in range(size)])
-            self._readers[topic] = reader, []
-        reader, records = self._readers[topic]
-        while batch := reader.consume(10_000, 0.05):
-            records += [record for record in batch if not record.error()]
+            self._readers[topic] = reader, [], set(range(size))
+        reader, records, unreached = self._readers[topic]
+
+        def read_on():
+            while batch := reader.consume(10_000, 0.05):
+                for record in batch:
+                    if not record.error():
+                        records.append(record)
+                    elif record.error().code() == KafkaError._PARTITION_EOF:
+                        unreached.discard(record.partition())
+            return not unreached  # a new reader's silence proves nothing until then
+
+        eventually(read_on, f"the end of {topic}")
         return records
 
     def forget(self, topic):

@@ -155,8 +155,9 @@ def test_one_sql_effect_whether_the_handler_raises_or_the_worker_dies(rig, sql):
         worker.start()
     rig.handled(group="sink")
     assert effects() == [n for n in range(3000) if n != 6]
-    letters = eventually(lambda: rig.records("sink-dead-letters"), "a dead letter")
-    assert {json.loads(letter.value())["origin"]["offset"] for letter in letters} == {6}
+    assert {
+        json.loads(r.value())["origin"]["offset"] for r in rig.records("sink-dead-letters")
+    } == {6}
     worker.stop()
 
 

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import pytest
 
-from ingather.streams.freezer import Freezer
+from ingather.streams.freezer import Freezer, freeze
 from ingather.tables import values
 from ingather.tables.errors import IncompatibleState
 from ingather.tables.layout import SIDE, Checkpoint, side_prefix
@@ -58,7 +58,7 @@ def test_a_value_comes_back_with_its_types():
 def test_a_damaged_value_loads_or_is_a_clear_stop():
     rng, freezer, stops = random.Random(2), Freezer([]), 0
     for _ in range(10_000):
-        frozen = freezer.freeze(random_value(rng), None)
+        frozen = freeze(random_value(rng))
         try:
             freezer.thaw(frozen[:4] + mutate(rng, frozen[4:]))
         except IncompatibleState:
