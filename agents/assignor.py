@@ -15,8 +15,8 @@ from ingather.agents.balance import Member, balance
 from ingather.streams.graph import Graph
 
 if TYPE_CHECKING:
+    from ingather.agents.host import Host
     from ingather.agents.pump import Pump
-    from ingather.agents.runtime import Runtime
 
 
 class Version(NamedTuple):
@@ -36,14 +36,14 @@ class Assignor(PartitionAssignor):
     def __init__(self, app: faust.App, weight: float) -> None:
         super().__init__(app, replicas=app.conf.table_standby_replicas)
         self._weight = weight
-        self.runtimes: dict[str, Runtime] = {}
+        self.hosts: dict[str, Host] = {}
         """By assignment topic."""
         self.pumps: dict[str, Pump] = {}
         self._members: dict[str, Any] = {}
 
     def metadata(self, topics: set[str]) -> Any:
         metadata = super().metadata(topics)
-        flows = {topic: Version.of(runtime.flow.graph) for topic, runtime in self.runtimes.items()}
+        flows = {topic: Version.of(host.flow.graph) for topic, host in self.hosts.items()}
         extra = {"ingather": {"weight": self._weight, "flows": flows}}
         metadata.user_data = json.dumps(json.loads(metadata.user_data) | extra).encode()
         return metadata
@@ -54,10 +54,10 @@ class Assignor(PartitionAssignor):
 
     def key_store(self, topic: str, key: bytes) -> URL:
         """Where Faust's table route sends a request. Its own answer assumes murmur2."""
-        if topic not in self.runtimes:
+        if topic not in self.hosts:
             return super().key_store(topic, key)
-        owner = self._tps_url[TP(topic, self.runtimes[topic].owner(key.decode()))]
-        return reachable(self.runtimes[topic].app, URL(owner))
+        owner = self._tps_url[TP(topic, self.hosts[topic].owner(key.decode()))]
+        return reachable(self.hosts[topic].app, URL(owner))
 
     def owners(self, topic: str) -> set[URL]:
         return {URL(url) for tp, url in self._tps_url.items() if tp.topic == topic}

@@ -16,6 +16,7 @@ from faust.cli.base import AppCommand
 from ingather.agents.accept_loss import mend
 from ingather.agents.assignor import Assignor
 from ingather.agents.delivery import Consumer
+from ingather.agents.host import Host, stop_worker_on_error
 from ingather.agents.inbox import SqlInbox
 from ingather.agents.leader import PatientLeaderAssignor
 from ingather.agents.offline import Say
@@ -23,7 +24,7 @@ from ingather.agents.pages import Pages
 from ingather.agents.process import prepare_process
 from ingather.agents.pump import Pump
 from ingather.agents.resize import move
-from ingather.agents.runtime import Runtime, stop_worker_on_error
+from ingather.agents.runtime import Runtime
 from ingather.agents.table import StepTable
 from ingather.streams.errors import FlowError
 from ingather.streams.flow import Flow
@@ -52,7 +53,7 @@ def attach(app: faust.App, flow: Flow | None = None, *, sinks: Sinks = ()) -> Ru
     if not isinstance(app, faust.App) or not isinstance(flow, Flow | None):
         raise FlowError("Call attach(app, flow), with a faust.App and a Flow.")
     assignor = app.assignor if isinstance(app.assignor, Assignor) else _prepare(app)
-    runtime = _attach_flow(app, flow, assignor) if flow else None
+    runtime = Runtime(_attach_flow(app, flow, assignor)) if flow else None
     if not isinstance(sinks, Iterable):
         raise FlowError("sinks= takes a list.")
     for given in sinks:
@@ -90,33 +91,33 @@ def _add_agent(app: faust.App, name: str, topics: Iterable[str], run: Job, stop:
     app.on_before_shutdown.connect(on_shutdown)
 
 
-def _attach_flow(app: faust.App, flow: Flow, assignor: Assignor) -> Runtime:
+def _attach_flow(app: faust.App, flow: Flow, assignor: Assignor) -> Host:
     tables = {
         name: f"{table.kind} in {flow.name}" for name, table in flow.graph.seal().steps.items()
     }
     # Faust assigns partitions for tables, so even a flow with no state needs one.
     tables = tables or {flow.name: f"the partitions of {flow.name}, which has no state"}
-    runtime = Runtime(app, flow)
+    host = Host(app, flow)
     for name in tables.keys() & app.tables.keys():
         raise FlowError(f"This app already has a table named {name!r}. Give the step another name.")
-    _add_agent(app, flow.name, flow.graph.sources, runtime.work, runtime.stop)
-    assignor.runtimes[runtime.names.assignment] = runtime
+    _add_agent(app, flow.name, flow.graph.sources, host.work, host.stop)
+    assignor.hosts[host.names.assignment] = host
     for name, help in tables.items():
-        app.tables.add(StepTable(runtime, name, help))
+        app.tables.add(StepTable(host, name, help))
 
     async def on_assigned(*_: object, **__: object) -> None:
         actives, standbys = (
-            {tp.partition for tp in role if tp.topic == runtime.names.assignment}
+            {tp.partition for tp in role if tp.topic == host.names.assignment}
             for role in (assignor.assigned_actives(), assignor.assigned_standbys())
         )
-        await runtime.assign(actives, standbys)
+        await host.assign(actives, standbys)
 
     async def keep_house(*_: object) -> None:
-        await runtime.keep_house()
+        await host.keep_house()
 
     app.on_partitions_assigned.connect(on_assigned)
     app.timer(_HOUSEKEEPING_S, name=f"{flow.name}-housekeeping")(keep_house)
-    return runtime
+    return host
 
 
 def _prepare(app: faust.App) -> Assignor:
@@ -151,8 +152,8 @@ def _prepare(app: faust.App) -> Assignor:
         job: Callable[[faust.App, Flow, Say], Awaitable[None]], command: AppCommand
     ) -> None:
         try:
-            for runtime in assignor.runtimes.values():
-                await job(app, runtime.flow, command.say)
+            for host in assignor.hosts.values():
+                await job(app, host.flow, command.say)
         except Halt as error:
             sys.exit(str(error))
 

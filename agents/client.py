@@ -15,17 +15,18 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaConnectionError
 
 from ingather.agents.clock import now_ms
-from ingather.agents.cluster import REQUEST_TIMEOUT_MS, Cluster, stop_producer
+from ingather.agents.cluster import REQUEST_TIMEOUT_MS
 from ingather.agents.errors import PASSING, Retake, is_permanent
-from ingather.agents.fetcher import Fetcher
+from ingather.agents.fetcher import reading
+from ingather.agents.producing import producing, write_all
+from ingather.streams.asking import encode_query, encode_request, read_answer
 from ingather.streams.checks import check_duration
 from ingather.streams.command import Command, Reply, read_reply
 from ingather.streams.errors import CommandFailed, OutcomeUnknown
-from ingather.streams.keys import MAX_KEY_CHARS, Key, as_text, partition_of
+from ingather.streams.keys import MAX_KEY_CHARS, Key, as_text
 from ingather.streams.topic import Output, Topic
 from ingather.tables.layout import NEVER, Position
 
@@ -57,17 +58,16 @@ class Client:
         self._jobs: list[asyncio.Task[None]] = []
 
     async def __aenter__(self) -> Self:
-        self._cluster = Cluster(self._settings, [])
-        self._fetcher = Fetcher(self._cluster)
-        self._producer = AIOKafkaProducer(**self._settings, enable_idempotence=True)
-        try:
-            await self._cluster.client.bootstrap()
-            await self._producer.start()
-        except BaseException as error:
-            if isinstance(error, KafkaConnectionError):
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                self._cluster, self._fetcher = await stack.enter_async_context(
+                    reading(self._settings, [])
+                )
+                self._producer = await stack.enter_async_context(producing(self._settings))
+            except KafkaConnectionError as error:
                 error.add_note("Check the address and credentials, or start `ingather broker`.")
-            await self.__aexit__()
-            raise
+                raise
+            self._connections = stack.pop_all()
         self._jobs = [asyncio.create_task(self._cluster.refresh_forever())]
         return self
 
@@ -77,9 +77,7 @@ class Client:
             job.cancel()
         await asyncio.gather(*jobs, return_exceptions=True)
         self._reply_partitions.clear()
-        await self._fetcher.aclose()
-        await self._cluster.aclose()
-        await stop_producer(self._producer)
+        await self._connections.aclose()
 
     async def send(self, topic: Topic[Q], event: Q, *, timeout: timedelta = TIMEOUT) -> None:
         """Returns once Kafka holds the event. After a TimeoutError it may or may not."""
@@ -87,7 +85,7 @@ class Client:
             raise TypeError("send() takes a Topic. For a Command, use call() or submit().")
         output = topic.encode(event)
         async with asyncio.timeout(check_duration(timeout, "timeout") / 1000):
-            await self.write_all(topic, [output])
+            await self._write(topic, output)
 
     async def submit(
         self,
@@ -100,10 +98,10 @@ class Client:
     ) -> str:
         """Returns the command's id once Kafka holds it. Ask for its `outcome` later."""
         id = _id_for(command, request, id)
-        output = command.encode(request, id, None, _expiry(expires))
+        output = encode_request(command, request, id, None, _expiry(expires))
         async with self._within(timeout, id, command):
             await self._prepare(command)
-            await self.write_all(command.topic, [output])
+            await self._write(command.topic, output)
         return id
 
     async def call(
@@ -118,7 +116,7 @@ class Client:
         """Returns the acceptance or the rejection. After OutcomeUnknown, retry with the same id."""
         id, expires_ms = _id_for(command, request, id), _expiry(expires)
         return await self._ask(
-            command, id, timeout, lambda to: command.encode(request, id, to, expires_ms)
+            command, id, timeout, lambda to: encode_request(command, request, id, to, expires_ms)
         )
 
     async def outcome(
@@ -134,7 +132,7 @@ class Client:
             raise TypeError("Write outcome(COMMAND, id).")
         id = as_text(id, "id")
         text = _key_in(id) if key is None else as_text(key, "key")
-        return await self._ask(command, id, timeout, lambda to: command.encode_query(text, id, to))
+        return await self._ask(command, id, timeout, lambda to: encode_query(command, text, id, to))
 
     async def _ask(
         self,
@@ -148,11 +146,11 @@ class Client:
             address = f"{partition}:{self._name}-{next(self._serials)}"
             waiter = self._waiters[address.encode()] = asyncio.get_running_loop().create_future()
             try:
-                await self.write_all(command.topic, [encode(address)])
+                await self._write(command.topic, encode(address))
                 reply = await waiter
             finally:
                 del self._waiters[address.encode()]
-        return command.outcome(reply)
+        return read_answer(command, reply)
 
     @contextlib.asynccontextmanager
     async def _within(
@@ -171,17 +169,9 @@ class Client:
                 id, repr(error)
             ) from error
 
-    async def write_all(self, topic: Topic[Any], outputs: Sequence[Output]) -> None:
-        """Write encoded records in their order, and return once Kafka holds them all."""
+    async def _write(self, topic: Topic[Any], output: Output) -> None:
         self._check_open()
-        count, sends = len(await self._producer.partitions_for(topic.name)), []
-        for _, key, value, headers, _ in outputs:
-            partition = partition_of(key, count, topic.partitioner)
-            sends.append(
-                await self._producer.send(topic.name, value, key, partition, headers=list(headers))
-            )
-        for sent in sends:
-            await sent
+        await write_all(self._producer, topic, [output])
 
     async def _prepare(self, command: Command[Any, Any, Any]) -> int:
         """Start to read the command's replies, before anything that could cause one is sent."""

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
 from aiokafka import errors as kafka
 from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.client import AIOKafkaClient, ConnectionGroup, CoordinationType
@@ -26,24 +25,9 @@ from ingather.agents.errors import PASSING, check
 Partition = tuple[str, int]
 
 REQUEST_TIMEOUT_MS = 10_000
-_STOP_TIMEOUT_S, _SECOND_OPINIONS = 2, 4
+_SECOND_OPINIONS = 4
+
 FIRST, HIGH_WATERMARK = -2, -1
-
-
-async def stop_producer(producer: AIOKafkaProducer) -> None:
-    """With a send that cannot finish, aiokafka's stop() waits for ever."""
-    stopping = asyncio.ensure_future(producer.stop())
-    try:
-        await asyncio.wait([stopping], timeout=_STOP_TIMEOUT_S)
-    finally:
-        # The sender outlasts one cancellation, by waiting for its requests.
-        for task in filter(None, (stopping, producer._sender.sender_task)):
-            while not task.done():
-                task.cancel()
-                await asyncio.wait([task], timeout=0.05)
-            if not task.cancelled():
-                task.exception()
-        await producer.client.close()
 
 
 def by_topic(items: Iterable[tuple[Partition, tuple[object, ...]]]) -> list[tuple[str, list[Any]]]:

@@ -31,11 +31,6 @@ class Retry:
         for name in ("first_pause", "longest_pause", "timeout"):
             check_duration(getattr(self, name), name)
 
-    def pause_s(self, failures: int) -> float:
-        """With jitter, so that keys that failed together do not come back together."""
-        doubled = self.first_pause.total_seconds() * 2.0 ** min(failures - 1, 60)
-        return min(doubled, self.longest_pause.total_seconds()) * random.uniform(0.8, 1)
-
 
 @dataclass(slots=True, eq=False)
 class Event:
@@ -74,6 +69,11 @@ class Consumer(ABC):
         if not isinstance(retry, Retry):
             raise FlowError("retry= takes a Retry(attempts=...).")
         self.name, self.topic, self.retry = check_name(name, "sink"), topic, retry
+
+    def pause_s(self, failures: int) -> float:
+        """With jitter, so that keys that failed together do not come back together."""
+        doubled = self.retry.first_pause.total_seconds() * 2.0 ** min(failures - 1, 60)
+        return min(doubled, self.retry.longest_pause.total_seconds()) * random.uniform(0.8, 1)
 
     @abstractmethod
     def accepting(self, bury: Bury) -> AbstractAsyncContextManager[Submit]:

@@ -24,8 +24,6 @@ class Retake(Exception):
 
 PASSING = (kafka.KafkaError, TimeoutError, OSError)
 
-_SETUP_TIMEOUT_S = 60
-
 _PERMANENT = (
     kafka.TopicAuthorizationFailedError,
     kafka.GroupAuthorizationFailedError,
@@ -54,17 +52,17 @@ def halt_if_permanent(error: BaseException, doing: str) -> None:
         ) from error
 
 
-async def keep_trying(set_up: Callable[[], Awaitable[None]], doing: str) -> None:
-    deadline = asyncio.get_running_loop().time() + _SETUP_TIMEOUT_S
+async def keep_trying(
+    job: Callable[[], Awaitable[None]], doing: str, patience_s: float = 60
+) -> None:
+    deadline = asyncio.get_running_loop().time() + patience_s
     while True:
         try:
-            return await set_up()
+            return await job()
         except PASSING as error:
             halt_if_permanent(error, doing)
             if asyncio.get_running_loop().time() > deadline:
-                raise Halt(
-                    f"Kafka failed for {_SETUP_TIMEOUT_S} s while {doing}: {error!r}"
-                ) from error
+                raise Halt(f"Kafka failed for {patience_s} s while {doing}: {error!r}") from error
             await asyncio.sleep(0.1)
 
 

@@ -10,7 +10,8 @@ import contextlib
 import logging
 import random
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from aiokafka import errors as kafka
 from aiokafka.protocol.fetch import FetchRequest
@@ -19,7 +20,7 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from ingather.agents.batches import open_batch, split
 from ingather.agents.cluster import Cluster, by_topic
 from ingather.agents.errors import PASSING, Retake
-from ingather.streams.backlog import Backlog, Record
+from ingather.streams.backlog import Backlog, Priority, Record
 from ingather.tables.layout import Position
 
 log = logging.getLogger(__name__)
@@ -36,9 +37,12 @@ class Cursor(Backlog):
     """A backlog that the fetcher keeps filled."""
 
     def __init__(
-        self, start: Position, notify: Callable[[], None], weight: int = 1, is_urgent: bool = False
+        self,
+        start: Position,
+        notify: Callable[[], None],
+        priority: Priority = Priority(),  # noqa: B008
     ) -> None:
-        super().__init__(start, weight, is_urgent=is_urgent)
+        super().__init__(start, priority)
         self.notify = notify
         self.fetched = start.offset
         self.error: Exception | None = None
@@ -88,6 +92,19 @@ def committed_batches(
         else:
             records, size_bytes = open_batch(batch, raw)
             yield records, batch.next_offset, size_bytes
+
+
+@contextlib.asynccontextmanager
+async def reading(
+    settings: Mapping[str, Any], topics: Iterable[str]
+) -> AsyncIterator[tuple[Cluster, "Fetcher"]]:
+    """A connection that knows these topics, and a fetcher on it."""
+    cluster = Cluster(settings, topics)
+    async with contextlib.aclosing(cluster), contextlib.aclosing(Fetcher(cluster)) as fetcher:
+        await cluster.client.bootstrap()
+        if cluster.topics:
+            await cluster.refresh()
+        yield cluster, fetcher
 
 
 class Fetcher:

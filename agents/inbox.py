@@ -166,7 +166,7 @@ class _Feeder(Consumer):
                     await bury(events[0], error)
                     break
                 log.warning("%s failed, attempt %d: %r", self.name, failures, error)
-            await asyncio.sleep(self.retry.pause_s(failures))
+            await asyncio.sleep(self.pause_s(failures))
         for event in events:
             event.done(event)
 
@@ -180,4 +180,4 @@ class _Feeder(Consumer):
                 if not self._inbox.database.is_passing(error):
                     raise
                 log.warning("%s waits for its database: %s", self.name, error)
-            await asyncio.sleep(min(self.retry.pause_s(failures), 5))
+            await asyncio.sleep(min(self.pause_s(failures), 5))

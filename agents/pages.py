@@ -15,8 +15,8 @@ from aiohttp import web
 from ingather.agents import access, views
 from ingather.agents.assignor import Assignor
 from ingather.agents.errors import PASSING
+from ingather.agents.host import Host, NotHeld
 from ingather.agents.metrics import exposition
-from ingather.agents.runtime import NotHeld, Runtime
 from ingather.agents.sample import latest_records
 from ingather.agents.table import StepTable
 from ingather.agents.views import Data
@@ -37,7 +37,7 @@ _HEADERS = {
 }
 _MAX_LIMIT, _PEER_TIMEOUT_S, _SHOWN_BYTES = 500, 5, 4096
 
-View = Callable[[Runtime, web.Request], Awaitable[Any]]
+View = Callable[[Host, web.Request], Awaitable[Any]]
 
 
 class Pages:
@@ -95,74 +95,72 @@ class Pages:
         )
 
     @property
-    def _runtimes(self) -> dict[str, Runtime]:
-        return {runtime.flow.name: runtime for runtime in self._assignor.runtimes.values()}
+    def _hosts(self) -> dict[str, Host]:
+        return {host.flow.name: host for host in self._assignor.hosts.values()}
 
     async def _flows(self, _: web.Request) -> web.Response:
-        return _json(list(self._runtimes))
+        return _json(list(self._hosts))
 
     async def _serve(self, view: View, request: web.Request) -> web.Response:
-        runtime = self._runtimes.get(request.match_info["flow"])
-        if runtime is None:
+        host = self._hosts.get(request.match_info["flow"])
+        if host is None:
             raise _refusal(web.HTTPNotFound, "there is no such flow")
         try:
-            runtime.owner("")  # raises until the flow has started
-            return _json(await view(runtime, request))
+            host.owner("")  # raises until the flow has started
+            return _json(await view(host, request))
         except NotHeld as error:
             raise _refusal(web.HTTPServiceUnavailable, f"not ready: {error.detail}") from None
         except (Halt, *PASSING) as error:
             raise _refusal(web.HTTPServiceUnavailable, str(error) or repr(error)) from None
 
-    async def _status(self, runtime: Runtime, request: web.Request) -> Data:
-        own = await views.own_status(runtime)
+    async def _status(self, host: Host, request: web.Request) -> Data:
+        own = await views.own_status(host)
         if "own" in request.query:
             return own
-        return views.whole_status(runtime, [own, *await self._ask_peers(runtime, "status", {})])
+        return views.whole_status(host, [own, *await self._ask_peers(host, "status", {})])
 
-    async def _table(self, runtime: Runtime, request: web.Request) -> Data:
+    async def _table(self, host: Host, request: web.Request) -> Data:
         query, limit = request.query, _limit(request)
         own = await views.own_page(
-            runtime, _table(runtime, request), query.get("prefix", ""), query.get("after"), limit
+            host, _table(host, request), query.get("prefix", ""), query.get("after"), limit
         )
         if "own" in query:
             return own
         return _whole(
-            runtime, views.whole_page([own, *await self._ask_peers(runtime, "table", query)], limit)
+            host, views.whole_page([own, *await self._ask_peers(host, "table", query)], limit)
         )
 
-    async def _deadlines(self, runtime: Runtime, request: web.Request) -> Data:
+    async def _deadlines(self, host: Host, request: web.Request) -> Data:
         query, limit = request.query, _limit(request)
-        own = await views.own_deadlines(runtime, _table(runtime, request), limit)
+        own = await views.own_deadlines(host, _table(host, request), limit)
         if "own" in query:
             return own
         return _whole(
-            runtime,
-            views.whole_deadlines(
-                [own, *await self._ask_peers(runtime, "deadlines", query)], limit
-            ),
+            host,
+            views.whole_deadlines([own, *await self._ask_peers(host, "deadlines", query)], limit),
         )
 
-    async def _key(self, runtime: Runtime, request: web.Request) -> Data:
+    async def _key(self, host: Host, request: web.Request) -> Data:
         if "key" not in request.query:
             raise _refusal(web.HTTPBadRequest, "give ?key=")
         key = request.query["key"]
-        story = await views.own_story(runtime, key)
+        story = await views.own_story(host, key)
         if "own" in request.query:
             return story
-        story = story or next(filter(None, await self._ask_peers(runtime, "key", {"key": key})), {})
+        story = story or next(filter(None, await self._ask_peers(host, "key", {"key": key})), {})
         if not story:
-            raise NotHeld(f"the worker of partition {runtime.owner(key)} did not answer")
+            raise NotHeld(f"the worker of partition {host.owner(key)} did not answer")
         letters = []
         with contextlib.suppress(*PASSING):  # the story matters most when Kafka is in trouble
-            letters = await self._letters(runtime, _MAX_LIMIT)
+            letters = await self._letters(host, _MAX_LIMIT)
         story["dead_letters"] = [letter for letter in letters if letter["routing_key"] == key]
-        return views.whole_story(story, await self._status(runtime, request), runtime.slowest)
+        return views.whole_story(story, await self._status(host, request), host.slowest)
 
-    async def _dead_letters(self, runtime: Runtime, request: web.Request) -> Data:
-        return {"items": await self._letters(runtime, _limit(request))}
+    async def _dead_letters(self, host: Host, request: web.Request) -> Data:
+        return {"items": await self._letters(host, _limit(request))}
 
-    async def _letters(self, runtime: Runtime, limit: int) -> list[Data]:
-        site, letters = runtime.site, []
+    async def _letters(self, host: Host, limit: int) -> list[Data]:
+        site, letters = host.site, []
         async with asyncio.timeout(_PEER_TIMEOUT_S):
             latest = await latest_records(
                 site.cluster, site.fetcher, site.names.dead_letters, limit
@@ -185,7 +183,7 @@ class Pages:
         return letters
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        reports = {name: runtime.reports() for name, runtime in self._runtimes.items()}
+        reports = {name: host.reports() for name, host in self._hosts.items()}
         return web.Response(
             body=exposition(reports),
             headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
@@ -194,21 +192,21 @@ class Pages:
     async def _health(self, _: web.Request) -> web.Response:
         stalled = [
             {"flow": name, "partition": number, "problem": report["problem"]}
-            for name, runtime in self._runtimes.items()
-            for number, report in runtime.reports().items()
+            for name, host in self._hosts.items()
+            for number, report in host.reports().items()
             if report["status"] == "stalled"
         ]
         return _json(
             {"status": "stalled" if stalled else "ok", "stalled": stalled}, 503 if stalled else 200
         )
 
-    async def _ask_peers(self, runtime: Runtime, view: str, query: Any) -> list[Data]:
+    async def _ask_peers(self, host: Host, view: str, query: Any) -> list[Data]:
         """The answers of those that give one."""
         secret = access.token()
 
         async def ask(peer: Any) -> Data | None:
             url = access.reachable(self._app, peer).with_path(
-                f"{_API}/flows/{runtime.flow.name}/{view}"
+                f"{_API}/flows/{host.flow.name}/{view}"
             )
             try:
                 async with self._app.http_client.get(
@@ -223,7 +221,7 @@ class Pages:
             except (aiohttp.ClientError, TimeoutError):
                 return None
 
-        peers = self._assignor.owners(runtime.names.assignment) - {self._app.conf.canonical_url}
+        peers = self._assignor.owners(host.names.assignment) - {self._app.conf.canonical_url}
         return [answer for answer in await asyncio.gather(*map(ask, peers)) if answer is not None]
 
 
@@ -248,19 +246,19 @@ def _refusal(kind: Callable[..., web.HTTPException], error: str) -> web.HTTPExce
     )
 
 
-def _whole(runtime: Runtime, joined: Data) -> Data:
+def _whole(host: Host, joined: Data) -> Data:
     """A list that lacks a partition would pass for the truth."""
     covers = joined.pop("covers")
-    if covers != runtime.site.partitions:
+    if covers != host.site.partitions:
         raise NotHeld(
-            f"{covers} of {runtime.site.partitions} partitions answered. Workers on different "
+            f"{covers} of {host.site.partitions} partitions answered. Workers on different "
             "machines need the same INGATHER_TOKEN"
         )
     return joined
 
 
-def _table(runtime: Runtime, request: web.Request) -> str:
-    if request.query.get("name") not in runtime.flow.graph.steps:
+def _table(host: Host, request: web.Request) -> str:
+    if request.query.get("name") not in host.flow.graph.steps:
         raise _refusal(web.HTTPNotFound, "there is no such table")
     return request.query["name"]
 

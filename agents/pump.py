@@ -3,17 +3,19 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections import OrderedDict
 from collections.abc import Iterable
+from functools import partial
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from faust.types import AppT
 
-from ingather.agents.cluster import Cluster, stop_producer
 from ingather.agents.delivery import Consumer, Event, Submit
-from ingather.agents.errors import PASSING, Retake, halt_if_permanent
-from ingather.agents.fetcher import Fetcher
+from ingather.agents.errors import PASSING, Retake, halt_if_permanent, keep_trying
+from ingather.agents.fetcher import reading
 from ingather.agents.needs import DEAD_LETTERS_CONFIG, READ, WRITE, Need, provide
+from ingather.agents.producing import producing
 from ingather.agents.settings import connection_settings
 from ingather.streams import dead_letters
 from ingather.streams.backlog import Record, check_read
@@ -125,12 +127,9 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _join(self, stack: contextlib.AsyncExitStack) -> bool:
         conf, settings = self._app.conf, connection_settings(self._app)
-        self._cluster = cluster = Cluster(settings, [self._topic, self.dead_letters])
-        self._fetcher = Fetcher(cluster)
-        stack.push_async_callback(cluster.aclose)
-        stack.push_async_callback(self._fetcher.aclose)
-        await cluster.client.bootstrap()
-        await cluster.refresh()
+        topics = self._topic, self.dead_letters
+        self._cluster, self._fetcher = await stack.enter_async_context(reading(settings, topics))
+        cluster = self._cluster
         if self._topic not in cluster.sizes:  # subscribing could create it, with the wrong size
             log.warning("%s waits for the topic %s to be created", self.consumer.name, self._topic)
         while self._topic not in cluster.sizes:
@@ -139,7 +138,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
             with contextlib.suppress(*PASSING):
                 await cluster.refresh()
         await self._provide_dead_letters()
-        self._producer = AIOKafkaProducer(**settings, enable_idempotence=True)
+        self._producer = await stack.enter_async_context(producing(settings))
         self._member = AIOKafkaConsumer(
             **settings | {"request_timeout_ms": int(conf.broker_request_timeout * 1000)},
             group_id=self.group,
@@ -149,9 +148,7 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
             rebalance_timeout_ms=int(conf.broker_rebalance_timeout * 1000),
             metadata_max_age_ms=10_000,  # how soon new partitions are noticed
         )
-        stack.push_async_callback(stop_producer, self._producer)
         stack.push_async_callback(_leave_group, self._member)
-        await self._producer.start()
         await self._member.start()
         self._is_resigning = False
         stack.push_async_callback(self._resign)
@@ -290,13 +287,8 @@ class Pump(ConsumerRebalanceListener):  # type: ignore[misc]
             headers=list(record.headers),
         )
         key, value = dead_letters.encode(letter, self._letter_bytes - 200)
-        while True:
-            try:
-                await self._producer.send_and_wait(self.dead_letters, value, key)
-                return
-            except PASSING as failure:
-                halt_if_permanent(failure, f"writing to {self.dead_letters}")
-                await asyncio.sleep(_RETRY_S)
+        send = partial(self._producer.send_and_wait, self.dead_letters, value, key)
+        await keep_trying(send, f"writing to {self.dead_letters}", patience_s=math.inf)
 
 
 async def _leave_group(member: AIOKafkaConsumer) -> None:

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
 
 import msgspec
-from aiokafka import AIOKafkaProducer
 
 from ingather.agents.clock import now_ms
-from ingather.agents.cluster import Cluster, stop_producer
+from ingather.agents.cluster import Cluster
 from ingather.agents.delivery import Consumer, Event
 from ingather.agents.fetcher import Fetcher
+from ingather.agents.producing import producing
 from ingather.agents.restore import find_record
 from ingather.agents.site import Site
 from ingather.streams.backlog import StoredRecord
@@ -36,9 +36,6 @@ class NotRedrivable(Exception):
 @contextlib.asynccontextmanager
 async def ordering(site: Site) -> AsyncIterator[Callable[[Redrive | Release], Awaitable[None]]]:
     """Orders go by the flow's own route topic, so no other consumer sees them."""
-    producer = AIOKafkaProducer(
-        **site.cluster.settings, enable_idempotence=True, max_request_size=8 << 20
-    )
 
     async def give(order: Redrive | Release) -> None:
         partition = site.placement(0).owner(order.key)  # if that is wrong, its task passes it on
@@ -46,11 +43,8 @@ async def ordering(site: Site) -> AsyncIterator[Callable[[Redrive | Release], Aw
             site.route, msgspec.msgpack.encode([order]), partition=partition
         )
 
-    try:
-        await producer.start()
+    async with producing(site.cluster.settings, max_request_size=8 << 20) as producer:
         yield give
-    finally:
-        await stop_producer(producer)
 
 
 async def read_letters(cluster: Cluster, fetcher: Fetcher, topic: str) -> AsyncIterator[Posted]:

@@ -1,66 +1,28 @@
-"""One flow in one worker: runs the tasks that Faust assigns, and keeps their clocks."""
+"""What an app's own agents and views can ask of an attached flow."""
 
 import asyncio
-import contextlib
-import logging
-import time
-from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
-from functools import partial
 from typing import Any, TypeVar
 
-import faust
-from faust.web.exceptions import ServiceUnavailable
-
-from ingather.agents.board import Board
 from ingather.agents.client import TIMEOUT, Client
-from ingather.agents.clock import now_ms
-from ingather.agents.cluster import HIGH_WATERMARK
-from ingather.agents.errors import PASSING, Retake, halt_if_permanent
-from ingather.agents.session import Session
+from ingather.agents.host import Host, NotHeld
 from ingather.agents.settings import connection_settings
-from ingather.agents.site import Names, Site
-from ingather.agents.task import Task
 from ingather.streams.command import Command
-from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text
-from ingather.streams.reader import Reader
 from ingather.streams.table import Table
-from ingather.tables.errors import CorruptStore, Halt
-
-log = logging.getLogger(__name__)
+from ingather.tables.errors import CorruptStore
 
 S = TypeVar("S")
 Q = TypeVar("Q")
 A = TypeVar("A")
 R = TypeVar("R")
 
-TICK_S = 0.2
-_TURN_S, _ROUND_S = 0.15, 1.2
-"""Staying with one task keeps its rows in the CPU's cache, but each must soon have its turn."""
-_DRAIN_S = 5
-_STALLED_MS = 60_000
-
-
-class NotHeld(ServiceUnavailable):
-    """The key belongs to another worker, or its partition is not ready. The web route says 503."""
-
 
 class Runtime:
     """What `attach` returns."""
 
-    site: Site
-
-    def __init__(self, app: faust.App, flow: Flow) -> None:
-        self.app, self.flow, self.names = app, flow, Names(app, flow)
-        self._tasks: dict[int, Task] = {}
-        self._actives: set[int] = set()
-        self._jobs: dict[int, asyncio.Task[None]] = {}
-        self._services: list[asyncio.Task[None]] = []
-        self._resources = contextlib.AsyncExitStack()
-        self._ready: dict[Task, None] = {}
-        self._someone_ready = asyncio.Event()
-        self._stopping = False
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
 
@@ -72,11 +34,10 @@ class Runtime:
         text = as_text(key, "key")
         while True:
             try:
-                step, stored = self.reader(text).engine.look_up(table.name, text)
+                step, stored = self._host.reader(text).engine.look_up(table.name, text)
                 return None if stored is None else step.decode(stored)
             except (NotHeld, CorruptStore):
-                is_settled = self._services and not self.app.rebalancing
-                if not self.app.in_worker or (is_settled and self.owner(text) not in self._actives):
+                if not self._host.may_come(text):
                     raise
             await asyncio.sleep(0.05)
 
@@ -92,180 +53,7 @@ class Runtime:
         """As `Client.call`, with the app's brokers and credentials."""
         async with self._connecting:
             if self._client is None:
-                settings = connection_settings(self.app)
+                settings = connection_settings(self._host.app)
                 client = Client(settings.pop("bootstrap_servers"), **settings)
-                self._client = await self._resources.enter_async_context(client)
+                self._client = await self._host.resources.enter_async_context(client)
         return await self._client.call(command, request, id=id, expires=expires, timeout=timeout)
-
-    def owner(self, key: str) -> int:
-        if not self._services:
-            raise NotHeld("the flow has not started")
-        return self.site.placement(0).owner(key)
-
-    def reader(self, key: str) -> Reader:
-        if reader := self.reader_of(self.owner(key)):
-            return reader
-        raise NotHeld("this worker does not hold that key now")
-
-    def reader_of(self, partition: int) -> Reader | None:
-        return self._tasks[partition].reader if partition in self._tasks else None
-
-    @property
-    def actives(self) -> list[int]:
-        return sorted(self._actives & self._tasks.keys())
-
-    @property
-    def slowest(self) -> int:
-        return self._board.slowest
-
-    def reports(self) -> dict[int, dict[str, Any]]:
-        return {n: self._tasks[n].vitals.report(self._tasks[n].session) for n in self.actives}
-
-    async def start(self) -> None:
-        if not self._services:
-            try:
-                self.site = await self._resources.enter_async_context(
-                    Site(self.app, self.flow).open()
-                )
-            except Halt as error:
-                log.critical("%s cannot start. %s", self.flow.name, error)
-                raise
-            self._board = Board(self.site)
-            self._services = [self._spawn(self._tick)]
-
-    async def assign(self, actives: Collection[int], standbys: Collection[int]) -> None:
-        """Tasks that keep their role keep running, as fencing does not depend on the group."""
-        wanted = set() if self._stopping else {*actives, *standbys}
-        was_running = bool(self._sessions())
-        changed = [
-            n for n in self._jobs if n not in wanted or (n in actives) != (n in self._actives)
-        ]
-        self._actives = set(actives)
-        await _cancel([self._jobs.pop(number) for number in changed])
-        for number in self._tasks.keys() - wanted:
-            self._tasks.pop(number).close()
-        for number in sorted(wanted - self._jobs.keys(), key=lambda n: n not in actives):
-            if number not in self._tasks:
-                self._tasks[number] = Task(
-                    self.site, number, self._wake, lambda: len(self._actives) or 1
-                )
-            task = self._tasks[number]
-            role = partial(task.own, was_running) if number in actives else task.stand_by
-            self._jobs[number] = self._spawn(role)
-
-    async def stop(self) -> None:
-        self._stopping = True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN_S):
-                await asyncio.gather(*(session.settle() for session in self._sessions().values()))
-                await self.keep_house()
-        await self.assign([], [])
-        await _cancel(self._services)
-        await self._resources.aclose()
-
-    async def work(self) -> None:
-        """The flow's agent. It takes one slice per pass of the event loop, so I/O keeps flowing."""
-        while True:
-            while not self._ready or self._stopping:
-                self._someone_ready.clear()
-                await self._someone_ready.wait()
-            task = next(iter(self._ready))
-            del self._ready[task]
-            turn_ends = time.monotonic() + min(_TURN_S, _ROUND_S / (len(self._ready) + 1))
-            while time.monotonic() < turn_ends:
-                session = task.session
-                if self._stopping or session is None or not session.work():
-                    break
-                # More slow code must not run while this transaction is open, or both time out.
-                await (session.settle() if session.is_slow else asyncio.sleep(0))
-            else:
-                self._wake(task)
-
-    async def keep_house(self) -> None:
-        """Copy offsets to a group for lag tools, and delete the route records before them."""
-        offsets = {
-            (position.topic, position.partition): position.offset
-            for number, session in self._sessions().items()
-            for position in session.committed
-            if position.partition % self.site.partitions == number
-            and (position.topic, position.partition) in session.inputs
-        }
-        if not offsets:
-            return
-        cluster, route = self.site.cluster, self.site.route
-        try:
-            await cluster.commit_offsets(
-                self.names.group, {at: (n, "") for at, n in offsets.items()}
-            )
-            await cluster.delete_before(
-                {at: n for at, n in offsets.items() if at[0] == route and n}
-            )
-        except PASSING as error:
-            log.warning("Copying offsets and trimming the route topic failed: %r", error)
-
-    def _sessions(self) -> dict[int, Session]:
-        return {number: task.session for number, task in self._tasks.items() if task.session}
-
-    def _wake(self, task: Task) -> None:
-        self._ready[task] = None
-        self._someone_ready.set()
-
-    async def _tick(self) -> None:
-        # Not a Faust timer, as those start only once all of the app's other tables have recovered.
-        least, moved_ms = self._board.least[-1].clock_ms, now_ms()
-        while True:
-            await asyncio.sleep(TICK_S)
-            try:
-                await self._mark_progress()
-            except PASSING as error:
-                halt_if_permanent(error, "the flow's clocks were being set")
-            for task in self._tasks.values():
-                task.wake()
-                task.observe()
-            if least != self._board.least[-1].clock_ms or not (
-                self._actives and self.flow.graph.steps
-            ):
-                least, moved_ms = self._board.least[-1].clock_ms, now_ms()
-            elif now_ms() - moved_ms > _STALLED_MS:
-                log.warning(
-                    "Deadlines of %s wait for partition %d", self.flow.name, self._board.slowest
-                )
-                moved_ms = now_ms()
-
-    async def _mark_progress(self) -> None:
-        sessions, cluster = self._sessions(), self.site.cluster
-        time_ms = now_ms() - 1  # the last millisecond that is over
-        await cluster.refresh()
-        if cluster.sizes.get(self.names.assignment, self.site.partitions) != self.site.partitions:
-            raise Halt(
-                f"{self.names.assignment} no longer has {self.site.partitions} partitions. "
-                "If the flow was resized, start this worker with the new count."
-            )
-        await self._board.exchange({n: session.progress for n, session in sessions.items()})
-        inputs = {input for session in sessions.values() for input in session.inputs}
-        ends = await cluster.offsets(inputs, HIGH_WATERMARK)
-        for number, session in sessions.items():
-            if session.inputs == self.site.inputs(number):
-                session.mark(time_ms, self._board.least, ends)
-            else:
-                session.end(Retake("its inputs have changed"))
-
-    def _spawn(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        return asyncio.create_task(stop_worker_on_error(self.app, self.flow.name, job))
-
-
-async def stop_worker_on_error(
-    app: faust.App, name: str, job: Callable[[], Awaitable[None]]
-) -> None:
-    try:
-        await job()
-    except Exception as error:
-        if isinstance(error, Halt):
-            log.critical("%s has stopped. %s", name, error)
-        await app.crash(error)
-
-
-async def _cancel(jobs: list[asyncio.Task[None]]) -> None:
-    for job in jobs:
-        job.cancel()
-    await asyncio.gather(*jobs, return_exceptions=True)

@@ -1,12 +1,11 @@
 """Reads a topic's latest records."""
 
-import contextlib
 from collections import Counter, deque
 from collections.abc import Mapping
 from typing import Any
 
 from ingather.agents.cluster import Cluster
-from ingather.agents.fetcher import Fetcher
+from ingather.agents.fetcher import Fetcher, reading
 from ingather.streams.backlog import Record
 from ingather.tables.layout import Position
 
@@ -18,10 +17,7 @@ async def sample_keys(
 
     Each partition gives the same fraction of what it holds, so that the counts can be compared.
     """
-    cluster = Cluster(settings, [topic])
-    async with contextlib.aclosing(cluster), contextlib.aclosing(Fetcher(cluster)) as fetcher:
-        await cluster.client.bootstrap()
-        await cluster.refresh()
+    async with reading(settings, [topic]) as (cluster, fetcher):
         spans = [await cluster.span((topic, n)) for n in range(cluster.sizes.get(topic, 0))]
         fraction = min(1, limit / (sum(end - first for first, end in spans) or 1))
         counts: list[Counter[bytes | None]] = [Counter() for _ in spans]

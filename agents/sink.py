@@ -104,7 +104,7 @@ class _Lanes:
                 return
             lane = self._lanes[key]
             if not await self._deliver(lane[0]):
-                loop.call_later(self._sink.retry.pause_s(lane[0].failures), ready.put_nowait, key)
+                loop.call_later(self._sink.pause_s(lane[0].failures), ready.put_nowait, key)
                 continue
             event = lane.popleft()
             event.done(event)

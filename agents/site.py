@@ -16,7 +16,6 @@ from ingather.agents.fetcher import Cursor, Fetcher
 from ingather.agents.needs import DEAD_LETTERS_CONFIG, READ, WRITE, Need, merged, provide
 from ingather.agents.settings import connection_settings
 from ingather.streams.flow import Flow
-from ingather.streams.route import PARCEL_SIZE
 from ingather.streams.row_limit import CHANGELOG_BYTES
 from ingather.streams.turn import Placement
 from ingather.tables.errors import Halt
@@ -117,18 +116,10 @@ class Site:
 
     def inputs(self, partition: int) -> list[Partition]:
         """The partitions that a task reads, as of the last refresh."""
-        graph, placement = self.flow.graph, self.placement(partition)
-        return [(self.route, partition)] + [
-            (name, number)
-            for name, source in graph.sources.items()
-            for number in source.partitions_for(placement, self.cluster.sizes.get(name, 0))
-        ]
+        return self.flow.graph.inputs(self.placement(partition), self.cluster.sizes)
 
     def cursor(self, start: Position, notify: Callable[[], None]) -> AbstractContextManager[Cursor]:
-        weight = PARCEL_SIZE if start.topic == self.route else 1
-        return self.fetcher.open(
-            Cursor(start, notify, weight, self.flow.graph.is_urgent(start.topic))
-        )
+        return self.fetcher.open(Cursor(start, notify, self.flow.graph.priority(start.topic)))
 
     @contextlib.contextmanager
     def _lock(self) -> Iterator[None]:

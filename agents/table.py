@@ -5,7 +5,7 @@ from typing import Any
 
 import faust
 
-from ingather.agents.runtime import Runtime
+from ingather.agents.host import Host
 from ingather.streams.errors import RecordError
 from ingather.streams.keys import as_text
 
@@ -13,10 +13,10 @@ from ingather.streams.keys import as_text
 class StepTable(faust.Table[Any, Any]):
     """Read-only. Its "changelog" is the empty assignment topic, so Faust recovers nothing."""
 
-    def __init__(self, runtime: Runtime, name: str, help: str) -> None:
-        app, self._runtime = runtime.app, runtime
+    def __init__(self, host: Host, name: str, help: str) -> None:
+        app, self._host = host.app, host
         assignment = app.topic(
-            runtime.names.assignment, key_serializer="raw", acks=False, allow_empty=True
+            host.names.assignment, key_serializer="raw", acks=False, allow_empty=True
         )
         super().__init__(
             app,
@@ -28,7 +28,7 @@ class StepTable(faust.Table[Any, Any]):
         )
 
     async def on_start(self) -> None:
-        await self._runtime.start()  # Faust subscribes to the topic once its tables have started
+        await self._host.start()  # Faust subscribes to the topic once its tables have started
         await self.add_runtime_dependency(self.data)
 
     def __getitem__(self, key: object) -> Any:
@@ -36,10 +36,10 @@ class StepTable(faust.Table[Any, Any]):
             text = as_text(key, "key")
         except RecordError:
             raise KeyError(key) from None
-        is_step = self.name in self._runtime.flow.graph.steps
+        is_step = self.name in self._host.flow.graph.steps
         if (
             not is_step
-            or (state := self._runtime.reader(text).engine.describe(self.name, text)) is None
+            or (state := self._host.reader(text).engine.describe(self.name, text)) is None
         ):
             raise KeyError(key)
         return state

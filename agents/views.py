@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ingather.agents.runtime import NotHeld, Runtime
+from ingather.agents.host import Host, NotHeld
 from ingather.streams.graph import Graph, Node
 from ingather.streams.reader import Reader
 
@@ -40,27 +40,27 @@ def diagram(graph: Graph) -> Data:
     return {"nodes": nodes, "edges": list(dict.fromkeys(edges))}
 
 
-async def own_status(runtime: Runtime) -> Data:
-    owner = str(runtime.app.conf.canonical_url)
+async def own_status(host: Host) -> Data:
+    owner = str(host.app.conf.canonical_url)
     return {
         "partitions": [
-            {"partition": n, "owner": owner, **report} for n, report in runtime.reports().items()
+            {"partition": n, "owner": owner, **report} for n, report in host.reports().items()
         ]
     }
 
 
-def whole_status(runtime: Runtime, parts: Sequence[Data]) -> Data:
+def whole_status(host: Host, parts: Sequence[Data]) -> Data:
     found = {report["partition"]: report for part in parts for report in part["partitions"]}
     unheard = {"status": "unknown", "problem": "its worker did not answer", "history": []}
-    partitions = [found.get(n, {"partition": n, **unheard}) for n in range(runtime.site.partitions)]
+    partitions = [found.get(n, {"partition": n, **unheard}) for n in range(host.site.partitions)]
     totals = {
         name: sum((Counter(report.pop(name, {})) for report in partitions), Counter[str]())
         for name in ("counts", "traffic")
     }
-    graph = runtime.flow.graph
+    graph = host.flow.graph
     tables = [{"name": name, "kind": step.kind} for name, step in graph.steps.items()]
     return {
-        "name": runtime.flow.name,
+        "name": host.flow.name,
         "diagram": diagram(graph),
         "tables": tables,
         "partitions": partitions,
@@ -68,12 +68,10 @@ def whole_status(runtime: Runtime, parts: Sequence[Data]) -> Data:
     }
 
 
-async def own_page(
-    runtime: Runtime, table: str, prefix: str, after: str | None, limit: int
-) -> Data:
+async def own_page(host: Host, table: str, prefix: str, after: str | None, limit: int) -> Data:
     pages = []
-    for number in runtime.actives:
-        pages.append(_reader(runtime, number).page(table, prefix, after, limit))
+    for number in host.actives:
+        pages.append(_reader(host, number).page(table, prefix, after, limit))
         await asyncio.sleep(0)
     parts = [{"items": page.items, "reached": page.reached, "covers": 1} for page in pages]
     return whole_page(parts, limit)
@@ -98,14 +96,14 @@ def whole_page(parts: Sequence[Data], limit: int) -> Data:
     }
 
 
-async def own_deadlines(runtime: Runtime, table: str, limit: int) -> Data:
+async def own_deadlines(host: Host, table: str, limit: int) -> Data:
     """Walks each partition's timers until the nearest deadlines are certain, or time is up."""
-    stage, end = runtime.flow.graph.steps[table].stage, time.monotonic() + _SEARCH_S
-    cursors = dict.fromkeys(runtime.actives, (0, b""))
+    stage, end = host.flow.graph.steps[table].stage, time.monotonic() + _SEARCH_S
+    cursors = dict.fromkeys(host.actives, (0, b""))
     covers, nearest = len(cursors), dict[str, Data]()
     while cursors:
         number = min(cursors, key=cursors.__getitem__)
-        page, start = _reader(runtime, number).open_groups(table, stage, cursors.pop(number)[1])
+        page, start = _reader(host, number).open_groups(table, stage, cursors.pop(number)[1])
         if page.reached is not None:
             cursors[number] = page.reached, start
         nearest |= {item["key"]: item for item in page.items}
@@ -129,11 +127,11 @@ def whole_deadlines(parts: Sequence[Data], limit: int) -> Data:
     }
 
 
-async def own_story(runtime: Runtime, key: str) -> Data:
-    number = runtime.owner(key)
-    if number not in runtime.actives:
+async def own_story(host: Host, key: str) -> Data:
+    number = host.owner(key)
+    if number not in host.actives:
         return {}
-    return {"key": key, "partition": number, "steps": _reader(runtime, number).story(key)}
+    return {"key": key, "partition": number, "steps": _reader(host, number).story(key)}
 
 
 def whole_story(story: Data, status: Data, slowest: int) -> Data:
@@ -154,7 +152,7 @@ def _by_deadline(items: Any) -> list[Data]:
     return sorted(items, key=lambda item: (item["state"]["deadline_ms"], item["key"]))
 
 
-def _reader(runtime: Runtime, number: int) -> Reader:
-    if reader := runtime.reader_of(number):
+def _reader(host: Host, number: int) -> Reader:
+    if reader := host.reader_of(number):
         return reader
     raise NotHeld(f"partition {number} is not ready")

@@ -9,7 +9,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 
-from ingather.agents.cluster import stop_producer
+from ingather.agents.producing import stop_producer
 from ingather.agents.site import Site
 from ingather.streams.codec import Headers
 from ingather.streams.engine import Commit

@@ -171,6 +171,8 @@ def _short(text: str) -> str:
 
 
 def _bare(number: str) -> str:
+    if not number.strip("0123456789.,"):
+        return number
     number = _CURRENCY.sub("", number).replace(_MINUS, "-")
     number = re.sub(r"\d", lambda digit: str(int(digit[0])), number)  # such as full-width ones
     if _SPACED_THOUSANDS.fullmatch(number.strip("()-")):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ingather.files import BadRow, Dialect, read_file
+from ingather.files import BadRow, Dialect, FileError, read_file
 from ingather.streams.backlog import Backlog, StoredRecord
 from ingather.streams.checks import MILLISECOND
 from ingather.streams.completeness import EPOCH
@@ -23,7 +23,7 @@ from ingather.streams.turn import Placement
 from ingather.tables.layout import NEVER, Position
 from ingather.tables.store import Store
 
-__all__ = ["DEAD_LETTERS", "BadRow", "Dialect", "Written", "replay"]
+__all__ = ["DEAD_LETTERS", "BadRow", "Dialect", "FileError", "Written", "replay"]
 
 DEAD_LETTERS = Topic("dead-letters", DeadLetter, key=lambda letter: letter.flow)
 

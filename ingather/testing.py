@@ -11,6 +11,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from ingather.streams.asking import encode_query, encode_request, read_answer
 from ingather.streams.backlog import Backlog, StoredRecord, merge
 from ingather.streams.checks import MILLISECOND, check_duration, check_whole
 from ingather.streams.codec import Headers
@@ -21,7 +22,6 @@ from ingather.streams.errors import FlowError, OutcomeUnknown
 from ingather.streams.flow import Flow
 from ingather.streams.keys import Key, as_text, partition_of
 from ingather.streams.outcomes import DeadLetter
-from ingather.streams.route import PARCEL_SIZE
 from ingather.streams.table import Table
 from ingather.streams.topic import Output, Topic
 from ingather.streams.turn import Placement
@@ -139,14 +139,16 @@ class Simulation:
         self._check_command(command)
         id, address = uuid.uuid4().hex if id is None else id, uuid.uuid4().hex
         expires_ms = None if expires is None else self._now_ms + check_duration(expires, "expires")
-        return self._ask(command, id, address, command.encode(request, id, address, expires_ms))
+        return self._ask(
+            command, id, address, encode_request(command, request, id, address, expires_ms)
+        )
 
     def outcome(self, command: Command[Any, A, R], id: str, *, key: Key) -> A | R:
         """As a client's `outcome`."""
         self._check_command(command)
         address = uuid.uuid4().hex
         return self._ask(
-            command, id, address, command.encode_query(as_text(key, "key"), id, address)
+            command, id, address, encode_query(command, as_text(key, "key"), id, address)
         )
 
     def take(self, topic: Topic[T]) -> list[T]:
@@ -227,7 +229,7 @@ class Simulation:
         self.send_raw(command.topic, request.value, key=request.key, headers=request.headers)
         for record in self._untaken.pop(command.replies.name, []):
             if record.key == address.encode():
-                return command.outcome(read_reply(record.value or b""))
+                return read_answer(command, read_reply(record.value or b""))
         raise OutcomeUnknown(id, "there is no answer yet")
 
     def _owner(self, key: str) -> Engine:
@@ -263,13 +265,12 @@ class Simulation:
             )
             task.engine = Engine(flow, placement, task.store)
             known = {(at.topic, at.partition): at for at in task.engine.checkpoint.positions}
-            route = known.get((_ROUTE, number), Position(_ROUTE, number, 0))
-            task.backlogs = [Backlog(route, PARCEL_SIZE)]
-            for name, source in graph.sources.items():
-                for partition in source.partitions_for(placement, count):
-                    first = len(self._logs[name, partition]) if source.start == "latest" else 0
-                    start = known.get((name, partition), Position(name, partition, first))
-                    task.backlogs.append(Backlog(start, is_urgent=graph.is_urgent(name)))
+            task.backlogs = []
+            for at in graph.inputs(placement, dict.fromkeys(graph.sources, count)):
+                source = graph.sources.get(at[0])
+                first = len(self._logs[at]) if source and source.start == "latest" else 0
+                start = known.get(at, Position(*at, first))
+                task.backlogs.append(Backlog(start, graph.priority(at[0])))
             self._commit(task)
 
     def _fetch(self, task: _Task) -> None:

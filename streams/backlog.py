@@ -6,6 +6,8 @@ from heapq import heappop, heappush
 from itertools import islice, repeat, starmap
 from typing import NamedTuple, Protocol
 
+import msgspec
+
 from ingather.streams.codec import Headers
 from ingather.streams.errors import RecordError
 from ingather.tables.layout import Position
@@ -26,7 +28,7 @@ class Record(Protocol):
     def headers(self) -> Headers: ...
 
 
-class StoredRecord(NamedTuple):
+class StoredRecord(msgspec.Struct, frozen=True, gc=False):
     """A record that did not come from a fetch."""
 
     offset: int
@@ -58,14 +60,18 @@ def place_of(timestamp_ms: int | None, now_ms: int) -> int:
     return timestamp_ms if timestamp_ms and timestamp_ms <= now_ms else 0
 
 
+class Priority(NamedTuple):
+    weight: int = 1
+    """How many records' work one of an input's records can be."""
+    is_urgent: bool = False
+    """It goes before the others, whatever its records' times."""
+
+
 class Backlog:
     """What has been fetched from one partition and not yet taken."""
 
-    def __init__(self, start: Position, weight: int = 1, *, is_urgent: bool = False) -> None:
-        self.is_urgent = is_urgent
-        """It goes before the others, whatever its records' times."""
-        self.weight = weight
-        """How many records' work one of its records can be."""
+    def __init__(self, start: Position, priority: Priority = Priority()) -> None:  # noqa: B008
+        self.weight, self.is_urgent = priority
         self.topic, self.partition = start.topic, start.partition
         self.behind = True
         """The log holds more than has been fetched."""

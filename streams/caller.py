@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ingather.streams import dead_letters
+from ingather.streams.asking import encode_request, read_answer
 from ingather.streams.command import Command, Reply
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import freeze
@@ -58,7 +59,7 @@ class Caller(StatefulStep):
         address = f"{turn.placement.partition}:{self._address}{due_ms}/{turn.key}"
         # It expires first, so that the reply to a command that ran has time to come back.
         expires_ms = due_ms - min(call.timeout_ms // 4, _RETURN_MS)
-        turn.send(call.command.encode(call.request(value), id, address, expires_ms))
+        turn.send(encode_request(call.command, call.request(value), id, address, expires_ms))
         self._waiting.put(turn.key, id, due_ms, due_ms.to_bytes(_TIME_BYTES) + frozen)
         turn.row[self.cell] = (turn.row[self.cell] or 0) + 1
 
@@ -95,7 +96,7 @@ class Caller(StatefulStep):
 
         def pass_on(asked: object, _: bytes | None) -> None:
             if reply.status == "accepted" or reply.status == "rejected":
-                self._emit(Answer(asked=asked, reply=self._call.command.outcome(reply)), None)
+                self._emit(Answer(asked=asked, reply=read_answer(self._call.command, reply)), None)
                 return
             outcome = Unanswered(
                 key=turn.key, id=id, asked=asked, reason=reply.status, error=reply.error

@@ -9,14 +9,11 @@ import msgspec
 from ingather.streams.checks import check_name
 from ingather.streams.codec import Headers, JsonCodec
 from ingather.streams.errors import (
-    CommandExpired,
-    CommandFailed,
     FlowError,
-    OutcomeUnknown,
     RecordError,
 )
 from ingather.streams.keys import Key, as_text
-from ingather.streams.topic import Output, Topic
+from ingather.streams.topic import Topic
 
 Q = TypeVar("Q")  # the request
 A = TypeVar("A")  # an acceptance
@@ -164,26 +161,3 @@ class Command(Generic[Q, A, R]):
 
     def __repr__(self) -> str:
         return f"Command({self.name!r})"
-
-    def encode(self, request: Q, id: str, reply_to: str | None, expires_ms: int | None) -> Output:
-        topic, key, body, headers, _ = self.topic.encode(request)
-        headers = [*headers, (ID, as_text(id, "id").encode())]
-        if reply_to is not None:
-            headers.append((REPLY_TO, reply_to.encode()))
-        if expires_ms is not None:
-            headers.append((EXPIRES, b"%d" % expires_ms))
-        return Output(topic, key, body, headers)
-
-    def encode_query(self, key: str, id: str, reply_to: str) -> Output:
-        marks = {ID: id, REPLY_TO: reply_to, QUERY: key}
-        return Output(
-            self.topic.name, key.encode(), b"", [(n, v.encode()) for n, v in marks.items()]
-        )
-
-    def outcome(self, reply: Reply) -> A | R:
-        """The acceptance or the rejection. Raises if the reply is neither."""
-        if reply.status in self.answers:
-            answer: A | R = self.answers[reply.status].parse(bytes(reply.body))
-            return answer
-        errors = {"failed": CommandFailed, "expired": CommandExpired, "unknown": OutcomeUnknown}
-        raise errors[reply.status](reply.id or "", reply.error)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, Self
 
+from ingather.streams.backlog import Priority
 from ingather.streams.checks import check_name
 from ingather.streams.command import Reply
 from ingather.streams.errors import FlowError
@@ -13,6 +14,7 @@ from ingather.streams.freezer import tag_of
 from ingather.streams.gate import Gate, Timing
 from ingather.streams.keys import Key, Partitioner
 from ingather.streams.rekey import Places, Rekey
+from ingather.streams.route import PARCEL_SIZE
 from ingather.streams.step import StatefulStep, Step
 from ingather.streams.topic import Topic
 from ingather.streams.turn import Inlet, Placement, Turn
@@ -37,6 +39,10 @@ class Node:
     readers: list[Reader] = field(default_factory=list)
     drops: int = 0
     """How many of the readers only drop it."""
+
+    @property
+    def stage(self) -> int:
+        return self.maker.stage if self.maker else 0
 
 
 @dataclass(eq=False)
@@ -101,6 +107,18 @@ class Graph:
         They are always newer than the backlog that makes them, and would time out behind it.
         """
         return topic in self.provided and (topic in self.outputs or topic.endswith("-replies"))
+
+    def inputs(self, placement: Placement, sizes: Mapping[str, int]) -> list[tuple[str, int]]:
+        """The partitions that a task reads, given each topic's count."""
+        return [(placement.route, placement.partition)] + [
+            (name, number)
+            for name, source in self.sources.items()
+            for number in source.partitions_for(placement, sizes.get(name, 0))
+        ]
+
+    def priority(self, topic: str) -> Priority:
+        """How one of those takes its turn among the others."""
+        return Priority(1 if topic in self.sources else PARCEL_SIZE, self.is_urgent(topic))
 
     def check_open(self) -> None:
         if self._sealed:
@@ -219,9 +237,9 @@ class Wiring:
         self, name: str, key: Callable[[Any], Key], source: Node | None, stage: int, emit: Inlet
     ) -> Rekey:
         """The way into a stage, through the route topic."""
-        gate, maker = self.gates[stage], source and source.maker
-        is_sorted = maker and maker.stage < stage and gate.can_hold
-        places = self._places[maker.stage] if maker and is_sorted else None
+        gate = self.gates[stage]
+        is_sorted = source and source.maker and source.stage < stage and gate.can_hold
+        places = self._places[source.stage] if source and is_sorted else None
         self.hops[name] = Rekey(name, self.turn, key, gate, places, emit)
         return self.hops[name]
 
@@ -230,8 +248,7 @@ class Wiring:
         twins = [other for other in step.inputs if other.label == node.label]
         name = f"{step.name} {role} {twins.index(node)}"
         hop = self.hop(name, self._same_key, node, step.stage, inlet)
-        is_early = (node.maker.stage if node.maker else 0) < step.stage
-        return hop.take if is_early and step.timing.slack_ms < NEVER else inlet
+        return hop.take if node.stage < step.stage and step.timing.slack_ms < NEVER else inlet
 
     def outlet(self, node: Node) -> Inlet | None:
         """For a side stream, which may have no reader."""

@@ -136,8 +136,8 @@ class Projection(StatefulStep):
                 f"a handler returned {type(state).__name__}; it must return the new "
                 f"{schema.model.__name__}, or DELETE"
             )
-        write, parse = schema.codec.document, schema.codec.parse
-        document = check_size(write(state, True))
+        parse = schema.codec.parse
+        document = check_size(schema.codec.shape.write(state))
         restored = turn.row[self._memo] = parse(document)
         if content(restored) != content(state) and not _differ_in_caches(restored, state):
             raise RecordError(

@@ -18,6 +18,9 @@ from ingather.streams.errors import FlowError, RecordError
 
 INVALID = (ValidationError, msgspec.DecodeError)
 
+_CONVERTERS = "function-before", "function-wrap", "function-plain", "json"
+_ONE_WAY = "serialization_exclude", "computed_fields", "ser_json_", "val_json_"
+
 
 class Field(NamedTuple):
     name: str
@@ -34,8 +37,11 @@ class Shape(Protocol):
     def convert(self, data: object) -> Any:
         """The model, from plain data or an object with its attributes. Text counts as a number."""
 
-    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
-        """Raises if a field has the wrong type, unless the caller vouches for it."""
+    def write(self, value: Any) -> bytes:
+        """As JSON, unchecked."""
+
+    def check(self, value: Any, document: bytes) -> None:
+        """Raises if the value breaks its model, as one can that was changed after it was made."""
 
     def to_plain(self, value: Any) -> Any: ...
 
@@ -63,7 +69,8 @@ class _Pydantic:
         adapter.rebuild()
         # Looking each text value up in pydantic's cache costs more than making it.
         self._validator = SchemaValidator(adapter.core_schema, {"cache_strings": "keys"})
-        self._serializer = adapter.serializer
+        self._serializer, self._to_json = adapter.serializer, adapter.serializer.to_json
+        self._reads_its_own = _is_symmetric(adapter.core_schema)
         self.parse: Callable[[bytes], Any] = self._validator.validate_json
         self.fields = []
         if isinstance(model, type) and issubclass(model, BaseModel):
@@ -95,14 +102,17 @@ class _Pydantic:
                 f"expected {error.title}, not {type(data).__name__}; convert it with map()"
             ) from None
 
-    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
-        # Asking for errors costs twice as much as writing a small model.
-        return self._serializer.to_json(
-            value,
-            by_alias=True,
-            warnings=False if is_valid else "error",
-            fallback=msgspec.to_builtins,
-        )
+    def write(self, value: Any) -> bytes:
+        return self._to_json(value, by_alias=True, warnings=False, fallback=msgspec.to_builtins)
+
+    def check(self, value: Any, document: bytes) -> None:
+        if self._reads_its_own:
+            try:
+                self._validator.validate_json(document, strict=True)
+                return
+            except ValidationError:
+                self.parse(document)  # which would take "5" for an int, so check types as well
+        self._to_json(value, warnings="error", fallback=msgspec.to_builtins)
 
     def to_plain(self, value: Any) -> Any:
         return _without_enums(self._serializer.to_python(value, by_alias=True, warnings="error"))
@@ -119,16 +129,31 @@ class _Struct:
     def convert(self, data: object) -> Any:
         return msgspec.convert(data, self._model, strict=False, from_attributes=True)
 
-    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
-        document = msgspec.json.encode(value)
-        if not is_valid:
-            self.parse(document)  # a Struct's constructor checks nothing
-        return document
+    def write(self, value: Any) -> bytes:
+        return msgspec.json.encode(value)
+
+    def check(self, value: Any, document: bytes) -> None:
+        self.parse(document)
 
     def to_plain(self, value: Any) -> Any:
         return msgspec.to_builtins(
             value, builtin_types=(bytes, datetime, date, time, Decimal, UUID)
         )
+
+
+def _is_symmetric(schema: object) -> bool:
+    """Whether a pydantic core schema reads the JSON that it writes."""
+    if isinstance(schema, list | tuple):
+        return all(map(_is_symmetric, schema))
+    if not isinstance(schema, dict):
+        return True
+    return (
+        schema.get("type") not in _CONVERTERS
+        and "serialization" not in schema
+        and schema.get("serialization_alias") == schema.get("validation_alias")
+        and not any(str(name).startswith(_ONE_WAY) and value for name, value in schema.items())
+        and all(map(_is_symmetric, schema.values()))
+    )
 
 
 def _without_enums(data: Any) -> Any:

@@ -64,7 +64,7 @@ class Project:
     @cached_property
     def app(self) -> "faust.App":
         app: faust.App | None = getattr(self._module, self._attribute or "app", None)
-        if not hasattr(getattr(app, "assignor", None), "runtimes") or app is None:
+        if not hasattr(getattr(app, "assignor", None), "hosts") or app is None:
             raise click.UsageError(
                 f"{self._module.__name__} has no `app` that attach() was called on. "
                 "Add `app = faust.App(...)` and `attach(app, flow)`."
@@ -81,7 +81,7 @@ class Project:
         if isinstance(named := getattr(self._module, self._attribute, None), Flow):
             return [named]
         if hasattr(self._module, self._attribute or "app"):
-            return [runtime.flow for runtime in self.attached.runtimes.values()]
+            return [host.flow for host in self.attached.hosts.values()]
         return [value for value in vars(self._module).values() if isinstance(value, Flow)]
 
     @property

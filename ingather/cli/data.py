@@ -12,9 +12,8 @@ from typing import Any
 
 import click
 
-from ingather.agents.client import Client
-from ingather.agents.cluster import Cluster
-from ingather.agents.fetcher import Fetcher
+from ingather.agents.fetcher import reading
+from ingather.agents.producing import producing, write_all
 from ingather.agents.sample import latest_records
 from ingather.cli.common import (
     Command,
@@ -149,15 +148,14 @@ def send(
     refused: set[int] = set()
 
     async def produce(progress: Callable[[int], None]) -> None:
-        settings = project.settings
-        async with Client(settings.pop("bootstrap_servers"), **settings) as client:
+        async with producing(project.settings) as producer:
             rows = read_file(file, topic, Dialect(**dialect), progress)
             while chunk := list(islice(rows, _SEND_BATCH)):
                 batch = [row.output for row in chunk if not isinstance(row, BadRow)]
                 for row in chunk:  # the topic's codec can refuse what the model took
                     if isinstance(row, BadRow) and row.line not in refused:
                         tally.bad(row)
-                await asyncio.wait_for(client.write_all(topic, batch), 60)
+                await asyncio.wait_for(write_all(producer, topic, batch), 60)
                 tally["sent"] += len(batch)
 
     with progress_bar(2 * file.stat().st_size, "Sending") as bar:
@@ -220,10 +218,7 @@ def tail(
         _show(as_json, where, value)
 
     async def read() -> None:
-        cluster = Cluster(project.settings, [topic.name])
-        async with contextlib.aclosing(cluster), contextlib.aclosing(Fetcher(cluster)) as fetcher:
-            await cluster.client.bootstrap()
-            await cluster.refresh()
+        async with reading(project.settings, [topic.name]) as (cluster, fetcher):
             if topic.name not in cluster.sizes:
                 raise click.ClickException(f"Kafka has no topic named {topic.name}.")
             ends: dict[int, int] = {}

@@ -15,8 +15,7 @@ from urllib.parse import quote, urlencode
 
 import click
 
-from ingather.agents.cluster import Cluster
-from ingather.agents.fetcher import Fetcher
+from ingather.agents.fetcher import reading
 from ingather.cli.common import (
     Command,
     Project,
@@ -238,13 +237,10 @@ def redrive(
         if name not in pumps:
             raise click.UsageError(f"These sinks exist: {', '.join(pumps) or 'none'}.")
         consumer = pumps[name].consumer
-        cluster = Cluster(project.settings, [consumer.topic.name])
         async with (
-            contextlib.aclosing(cluster),
-            contextlib.aclosing(Fetcher(cluster)) as fetcher,
+            reading(project.settings, [consumer.topic.name]) as (cluster, fetcher),
             contextlib.aclosing(consumer),
         ):
-            await cluster.client.bootstrap()
             letters = repair.read_letters(cluster, fetcher, pumps[name].dead_letters)
             await each(
                 letters,

@@ -8,8 +8,8 @@ import pytest
 
 from ingather.agents.board import Board
 from ingather.agents.fetcher import committed_batches
+from ingather.agents.host import Host
 from ingather.agents.progress import Marks
-from ingather.agents.runtime import Runtime
 from ingather.agents.session import Session
 from ingather.agents.writer import Writer
 from ingather.streams.backlog import place_of
@@ -48,7 +48,7 @@ BUGS = {
     "aborted records are read": (committed_batches, "batch.producer_id in aborting", "False"),
     "a timer fires ahead of the backlog": (Marks.reached, "b.offset >= end", "True"),
     "the clock ignores open transactions": (
-        Runtime._mark_progress,
+        Host._mark_progress,
         "HIGH_WATERMARK",
         "HIGH_WATERMARK, committed=True",
     ),

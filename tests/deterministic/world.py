@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from aiokafka.errors import NotEnoughReplicasError, RequestTimedOutError
 
-from ingather.agents.runtime import Runtime
+from ingather.agents.host import Host
 from tests.deterministic import flows
 from tests.deterministic.kafka import Client, Kafka, Producer, Transaction
 from tests.deterministic.loop import PROCESS, Process
@@ -56,7 +56,7 @@ class Worker(Process):
             producer_compression_type=None,
             broker_heartbeat_interval=0.2,
         )
-        self.runtime, self.assignments = Runtime(self, world.flow), asyncio.Queue()
+        self.host, self.assignments = Host(self, world.flow), asyncio.Queue()
         self.main = self.spawn(self._live())
 
     async def crash(self, error):
@@ -64,13 +64,13 @@ class Worker(Process):
             self._world.errors.append(error)
 
     async def _live(self):
-        await self.runtime.start()
-        work, self.is_member = asyncio.create_task(self.runtime.work()), True
+        await self.host.start()
+        work, self.is_member = asyncio.create_task(self.host.work()), True
         self._world.rebalance()
         while (assignment := await self.assignments.get()) is not None:
-            await self.runtime.keep_house()
-            await self.runtime.assign(*assignment)
-        await self.runtime.stop()
+            await self.host.keep_house()
+            await self.host.assign(*assignment)
+        await self.host.stop()
         work.cancel()
 
     def kill(self):
@@ -83,9 +83,9 @@ class Worker(Process):
             for _, task in tasks:
                 task.cancel()
             await asyncio.sleep(0)
-        for task in self.runtime._tasks.values():
+        for task in self.host._tasks.values():
             task.close()
-        await self.runtime._resources.aclose()
+        await self.host.resources.aclose()
 
 
 class World:
@@ -109,7 +109,7 @@ class World:
     @contextlib.contextmanager
     def installed(self):
         swaps = {name: self.rng.choice(sizes) for name, sizes in SIZES.items()} | {
-            **{f"agents.{module}.time": self.loop for module in ("clock", "runtime", "session")},
+            **{f"agents.{module}.time": self.loop for module in ("clock", "host", "session")},
             "agents.cluster.AIOKafkaClient": lambda: Client(self.kafka),
             "agents.fetcher.random": self.rng,
             "agents.site.connection_settings": lambda _: {},
@@ -289,7 +289,7 @@ class World:
             done = {
                 number
                 for worker in self._workers.values()
-                for number, session in worker.runtime._sessions().items()
+                for number, session in worker.host._sessions().items()
                 if min(times.clock_ms for times in session.progress) > since_ms
             }
             logs = (log for logs in self.kafka.topics.values() for log in logs)

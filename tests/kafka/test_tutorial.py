@@ -18,35 +18,44 @@ def start(tmp_path):
     processes = []
 
     def run(command):
-        with (tmp_path / "log").open("w") as log:
+        path = tmp_path / f"log{len(processes)}"
+        with path.open("w") as log:
             arguments = {"cwd": tmp_path, "env": ENV, "stdout": log, "stderr": log}
             processes.append(subprocess.Popen(command.split(), **arguments))
-        return tmp_path / "log"
+        return path
 
     yield run
-    for process in processes:
+    *workers, first = reversed(processes)
+    for process in workers:
         process.kill()
         process.wait()
+    first.terminate()  # a broker that was killed would leave its Java running
+    first.wait()
 
 
-def test_the_shell_samples_work_in_their_order(own_broker, start, tmp_path):
-    save_files(tmp_path, own_broker.address)
-    port, shown = free_port(), ""
-    web = f"--web-bind 127.0.0.1 --web-host 127.0.0.1 --web-port {port}"
+def wait_for(log, text):
+    eventually(lambda: text in log.read_text(), text)
+
+
+def test_the_shell_samples_work_in_their_order(start, tmp_path):
+    broker_port, port, shown = free_port(), free_port(), ""
+    save_files(tmp_path, f"127.0.0.1:{broker_port}")
+    web = "--web-bind 127.0.0.1 --web-host 127.0.0.1 --web-port"
     samples = [block for page in PAGES for block in blocks(ROOT / f"docs/{page}.md", "sh")]
     for command in "".join(samples).splitlines():
-        if command == "ingather broker" or "--datadir /" in command:
-            continue  # the fixture stands for one, and the other is outside the test's folder
-        if " worker " in command:
-            log = start(f"{command} {web}")
-            eventually(lambda log=log: "Thank you, ada" in log.read_text(), "the sink")
+        if command == "ingather broker":
+            wait_for(start(f"{command} --port {broker_port}"), "Kafka is ready")
+        elif "--datadir" in command:
+            wait_for(start(f"{command} {web} {free_port()}"), " is running")
+        elif " worker " in command:
+            wait_for(start(f"{command} {web} {port}"), "Thank you, ada")
         else:
             why = f"ingather why --url http://127.0.0.1:{port}"
             shown += shell(command.replace("ingather why", why), tmp_path)
 
     assert '{"id":"o1","customer":"ada","parcels":["a","b"]}' in shown
     assert 'missing: ["d"]' in shown
-    second = shell(f"! faust -A parcels --datadir second worker {web}", tmp_path)
+    second = shell(f"! faust -A parcels --datadir second worker {web} {port}", tmp_path)
     assert "its own --web-port" in second[-200:]
 
 

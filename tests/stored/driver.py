@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from ingather.streams.asking import encode_request
 from ingather.streams.backlog import Backlog, StoredRecord, merge
 from ingather.streams.engine import Engine, Times
 from ingather.streams.turn import Placement
@@ -39,7 +40,7 @@ class Driver:
             self.feed(output.topic, output.value, output.key, output.headers)
 
     def ask(self, id, key, n):
-        output = TAKE.encode(Event(key=key, n=n), id, "client", None)
+        output = encode_request(TAKE, Event(key=key, n=n), id, "client", None)
         self.feed(output.topic, output.value, output.key, output.headers)
 
     def commit(self):

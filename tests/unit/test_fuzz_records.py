@@ -10,6 +10,7 @@ import pytest
 
 from ingather import Flow, Topic
 from ingather.avro import Avro
+from ingather.streams.asking import encode_query, encode_request
 from ingather.streams.command import EXPIRES, ID, QUERY, REPLY_TO, read_reply
 from ingather.streams.route import Forwarded, Redrive, Release
 from ingather.tables.errors import IncompatibleState
@@ -75,9 +76,9 @@ def test_a_record_is_stored_and_comes_back_or_is_one_dead_letter(model, is_avro)
 def test_each_request_with_an_address_gets_one_reply(driver):
     rng, statuses = random.Random(2), Counter()
     for number in range(2000):
-        request = TAKE.encode(Event(key="k"), str(number), "0:me", START_MS + 1)
+        request = encode_request(TAKE, Event(key="k"), str(number), "0:me", START_MS + 1)
         if number % 5 == 0:
-            request = TAKE.encode_query("k", str(number - 1), "0:me")
+            request = encode_query(TAKE, "k", str(number - 1), "0:me")
         body, headers = mutate_record(rng, request.value, request.headers)
         driver.feed(request.topic, body, headers=headers)
         driver.commit()
@@ -92,7 +93,7 @@ def test_each_request_with_an_address_gets_one_reply(driver):
 
 @pytest.mark.parametrize("name", [ID, EXPIRES, QUERY, "source"])
 def test_a_request_with_a_header_that_is_not_text_does_not_run(driver, name):
-    request = TAKE.encode(Event(key="k"), "1", "me", None)
+    request = encode_request(TAKE, Event(key="k"), "1", "me", None)
     driver.feed(request.topic, request.value, headers=[*request.headers, (name, b"\xff")])
     driver.commit()
     [reply] = driver.take(TAKE.replies.name)

@@ -24,14 +24,6 @@ PUBLIC = [
 PUBLIC += [("Gathered", Gathering), ("Gathered", OpenedGathering), ("Gathered", Until)]
 PUBLIC += [("Stream", Parts)]
 
-# What the package's other modules call.
-INTERNAL = {
-    "Client": {"write_all"},
-    "Command": {"encode", "encode_query", "outcome"},
-    "RecentIds": {"root"},
-    "Retry": {"pause_s"},
-}
-ONLY = {"Runtime": {"get", "call"}}
 NEVER_CONSTRUCTED = {"Gathered", "Runtime", "Stream", "Table", "Aggregate", "Codec", "NotHeld"}
 
 
@@ -57,7 +49,7 @@ def names_in(name, thing):
     ours = [kind for kind in getattr(thing, "__mro__", ()) if "ingather" in kind.__module__]
     members = {member for kind in ours for member in (*vars(kind), *inspect.get_annotations(kind))}
     members = {member for member in members if not member.startswith(("_", "model_"))}
-    members = ONLY.get(name, members) - INTERNAL.get(name, set())
+    members -= {"root"}  # pydantic's name for a RootModel's value
     called = members if name in NEVER_CONSTRUCTED else {*members, "__init__"}
     methods = [vars(kind).get(member) for kind in ours[:1] for member in called - members]
     methods += [vars(kind).get(member) for kind in ours for member in members]
