@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -66,8 +66,10 @@ class Writer:
             routed[topic, partition % sizes[topic]].append((None, key, value, headers))
         for partition, time_ms, value in commit.parcels:
             routed[site.route, partition].append((time_ms, None, value, []))
-        changes = chain(commit.changes.items(), more)
-        entries: Iterable[Fields] = ((None, key, value, []) for key, value in changes)
+        entries: Iterable[Fields] = chain(
+            zip(repeat(None), commit.changes, commit.changes.values(), repeat([])),
+            ((None, key, value, []) for key, value in more),
+        )
         sends = [self._send(changelog, self._partition, entries)]
         sends += [self._send(*target, records) for target, records in routed.items()]
         async with asyncio.timeout(self._timeout_s):

@@ -26,6 +26,7 @@ SYSTEMS = {
     "faust": ("exec rivals/rival faust", 150_000, []),
     "projection-ingather": (faust_worker("projection_job"), 3_000_000, PROJECTION),
     "projection-streams": (f"JOB=Projection COMMIT_MS=1000 {STREAMS}", 3_000_000, PROJECTION),
+    "projection-loop": ("JOB=Projection exec rivals/rival loop", 3_000_000, PROJECTION),
     "latency-ingather": (INGATHER, 40_000, LIVE),
     "latency-streams": (f"COMMIT_MS=10 {STREAMS}", 40_000, LIVE),
 }

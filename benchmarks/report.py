@@ -19,10 +19,11 @@ LABELS = {
     "loop": "Bare Python loop, nothing durable",
     "projection-ingather": "ingather",
     "projection-streams": "Kafka Streams",
+    "projection-loop": "Bare Python loop, nothing durable",
     "latency-ingather": "ingather",
     "latency-streams": "Kafka Streams, 10 ms commits",
 }
-AUCTION, PROJECTION, LATENCY = list(LABELS)[:7], list(LABELS)[7:9], list(LABELS)[9:]
+AUCTION, PROJECTION, LATENCY = list(LABELS)[:7], list(LABELS)[7:10], list(LABELS)[10:]
 RATIOS = [
     ("Speed over Kafka Streams", "ingather", "streams", "bids_per_s"),
     ("Speed over Kafka Streams with ids kept in the auction", "ingather", "folded", "bids_per_s"),
@@ -30,7 +31,8 @@ RATIOS = [
     ("Speed over Quix Streams", "ingather", "quix", "bids_per_s"),
     ("Speed over Faust", "ingather", "faust", "bids_per_s"),
     ("Speed against the bare loop", "ingather", "loop", "bids_per_s"),
-    ("Speed over Kafka Streams, on the projection", *PROJECTION, "bids_per_s"),
+    ("Speed over Kafka Streams, on the projection", *PROJECTION[:2], "bids_per_s"),
+    ("The bare loop's, on the projection", "projection-loop", "projection-streams", "bids_per_s"),
     ("Median latency against Kafka Streams", *LATENCY, "p50_ms"),
     ("99th percentile against Kafka Streams", *LATENCY, "p99_ms"),
     ("Peak memory against Kafka Streams", "ingather", "streams", "peak_mb"),

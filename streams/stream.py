@@ -305,6 +305,8 @@ class Parts(Stream[Part[R_co]], Generic[T_co, R_co]):
         The parent opens the group, under its id as the routing key. One with no parts gets [].
         """
         parents = self._parents.key_by(f"{name}.parents", self._id)
+        readers = self._parents._node.readers
+        readers.insert(0, readers.pop())  # a part that came before its parent would have to be held
         group = done.key_by(f"{name}.parts", lambda part: part.parent).gather(
             name, opened_by=parents, distinct=lambda part: part.index, remember=remember
         )

@@ -2,6 +2,7 @@
 
 They must come back exactly as they were, which JSON cannot do for a tuple, a set or a Decimal.
 So this is pickle, held to classes that are plain data: what is in a changelog can name no function.
+A model that holds only scalars is MessagePack, which is several times as fast.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from operator import or_
 from types import BuiltinFunctionType, FunctionType, NoneType, UnionType
@@ -35,7 +36,7 @@ _PLAIN = {
 _SCALARS = {int, float, bool, str, bytes, type(None)}
 _PROTOCOL = 5
 
-_MODEL = b"M"
+_MODEL, _FLAT_MODEL = b"M", b"F"
 _UNION = "|"
 _CONSTANTS = {"UNSET": msgspec.UNSET, "MISSING": getattr(pydantic_core, "MISSING", ...)}
 
@@ -43,17 +44,24 @@ _Name = tuple[Any, ...]
 """A class's module and name, and then the names of its type arguments."""
 _met: dict[_Name, type] = {}
 
+_pack = msgspec.msgpack.Encoder().encode
+_unpack_flat = msgspec.msgpack.Decoder(tuple[bytes, dict[str, Any], set[str] | None]).decode
+
 
 def dump(value: object) -> bytes:
     """Raises for a value that would not load, which could otherwise fail no record but a task."""
     if type(value) in _SCALARS:
         return pickle.dumps(value, _PROTOCOL)
-    file = io.BytesIO()
-    pickler, is_whole = _Pickler(file, _PROTOCOL), True
+    tag, is_whole = b"", True
     if isinstance(value, BaseModel):  # naming `_model` would take longer than all the rest
-        file.write(_MODEL)
-        is_whole = vars(value).keys() >= type(value).__pydantic_fields__.keys()
-        value = _name(type(value)), value.__getstate__()
+        cls, state = type(value), value.__getstate__()
+        is_whole = vars(value).keys() >= cls.__pydantic_fields__.keys()
+        if is_whole and (flat := _dump_flat(_name(cls), state)):
+            return flat
+        tag, value = _MODEL, (_name(cls), state)
+    file = io.BytesIO()
+    file.write(tag)
+    pickler = _Pickler(file, _PROTOCOL)
     pickler.dump(value)
     if pickler.met_object or not is_whole:
         try:
@@ -67,9 +75,37 @@ def dump(value: object) -> bytes:
 
 
 def load(data: bytes) -> Any:
-    if data.startswith(_MODEL):
+    tag = data[:1]
+    if tag == _FLAT_MODEL:
+        name, fields, given = _unpack_flat(data[1:])
+        return _model(_read_name(name), _state(fields, set(fields) if given is None else given))
+    if tag == _MODEL:
         return _model(*_Unpickler(io.BytesIO(data[1:])).load())
     return _Unpickler(io.BytesIO(data)).load()
+
+
+def _dump_flat(name: _Name, state: dict[str, Any]) -> bytes | None:
+    fields, given = state.get("__dict__", {}), state.get("__pydantic_fields_set__", set())
+    if not _SCALARS.issuperset(map(type, fields.values())) or state != _state(fields, given):
+        return None
+    try:
+        return _FLAT_MODEL + _pack(
+            (_write_name(name), fields, None if given == fields.keys() else given)
+        )
+    except (OverflowError, UnicodeError):  # an int past 64 bits, or a lone surrogate
+        return None
+
+
+def _state(fields: dict[str, Any], given: set[str]) -> dict[str, Any]:
+    return {
+        "__dict__": fields,
+        "__pydantic_extra__": None,
+        "__pydantic_fields_set__": given,
+        "__pydantic_private__": None,
+    }
+
+
+_write_name, _read_name = cache(dump), lru_cache(1024)(load)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Several workers: shares, standbys, deploys and resizing."""
 
 import re
+import time
 
 import pytest
 
@@ -83,3 +84,15 @@ def test_resizing_keeps_deadlines_and_waits_for_every_worker_to_stop(rig):
     resized.command("resize")
     resized.start()
     assert {result["key"]: result["value"] for result in rig.expect("out", 100)} == each(100, 2)
+
+
+def test_commits_with_nothing_to_send_are_spaced_and_the_last_is_not_forgotten(rig):
+    rig.create("in", "end", partitions=1)
+    worker, started = rig.worker("count").running(), time.monotonic()
+    for event in events(300, keys=1):
+        rig.send("in", [event], **{"linger.ms": 0})
+        time.sleep(0.005)
+    eventually(lambda: (worker.get("total", "k0")[1] or {}).get("count") == 300, "the last one")
+    allowed = 3 + (time.monotonic() - started) / 0.05
+    checkpoints = [record for record in rig.records("flow-changelog-1") if record.key() == b"C"]
+    assert 2 <= len(checkpoints) <= allowed

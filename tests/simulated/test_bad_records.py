@@ -1,7 +1,9 @@
 import json
+import math
+from typing import Annotated
 
 import pytest
-from pydantic import model_validator
+from pydantic import BaseModel, Field, PlainSerializer, computed_field, model_validator
 
 from ingather import Flow, Topic
 from ingather.testing import Simulation
@@ -16,6 +18,7 @@ from tests.simulated.kit import (
     Request,
     aggregator,
     answers,
+    by_key,
     replies,
     simulate,
 )
@@ -180,6 +183,53 @@ def test_a_value_of_the_wrong_type_is_not_written():
     sim = Simulation(flow)
     sim.send(REPLIES, Reply())
     assert (sim.take(OUT), sim.dead_letters()[0].step) == ([], "to(out)")
+
+
+class Priced(BaseModel):
+    key: str = "k"
+    price: float = Field(1, gt=0)
+    count: int = 0
+
+
+@pytest.mark.parametrize("change", [{"price": -1.0}, {"price": math.inf}, {"count": "5"}])
+def test_a_value_that_breaks_its_model_is_not_written(change):
+    flow, out = Flow("test"), Topic("out", Priced, key=by_key)
+    flow.read(REPLIES).map(lambda _: Priced().model_copy(update=change)).to(out)
+    sim = Simulation(flow)
+    sim.send(REPLIES, Reply())
+    assert (sim.take(out), sim.dead_letters()[0].step) == ([], "to(out)")
+
+
+def test_a_number_too_large_for_a_float_is_not_passed_on_as_null():
+    sim = Simulation(passing())
+    sim.send_raw(REPLIES, b'{"n": 1e999}', key=b"k")
+    assert (sim.take(OUT), sim.dead_letters()[0].step) == ([], "to(out)")
+
+
+def test_a_model_that_cannot_read_what_it_writes_is_written_all_the_same():
+    class Renamed(BaseModel):
+        key: str = Field(serialization_alias="Key")
+
+    class Hidden(BaseModel):
+        key: str = Field(exclude=True)
+
+    class Shown(BaseModel):
+        key: Annotated[int, PlainSerializer("no. {}".format)]
+
+    class Computed(BaseModel, extra="forbid"):
+        key: str
+
+        @computed_field
+        def size(self) -> int:
+            return 1
+
+    values = Renamed(key="k"), Hidden(key="k"), Shown(key=1), Computed(key="k")
+    assert [Topic("out", type(value), key=by_key).encode(value).value for value in values] == [
+        b'{"Key":"k"}',
+        b"{}",
+        b'{"key":"no. 1"}',
+        b'{"key":"k","size":1}',
+    ]
 
 
 def test_fields_that_the_model_lacks_are_not_passed_on():

@@ -1,4 +1,5 @@
 import dataclasses
+import math
 import os
 import pickle
 import subprocess
@@ -6,6 +7,7 @@ import sys
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
+from http import HTTPStatus
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -53,6 +55,28 @@ class Doubled(msgspec.Struct):
 )
 def test_a_value_comes_back_exactly(value):
     assert repr(values.load(values.dump(value))) == repr(value)
+
+
+class Loose(BaseModel, extra="allow"):
+    value: object = None
+    _note: str = ""
+
+
+class Flat(BaseModel):
+    value: object = None
+    other: int = 0
+
+
+@pytest.mark.parametrize(
+    "field", [None, True, 1, 1.0, -0.0, math.inf, 2**64, "a", "\ud800", b"a", HTTPStatus.OK, (1,)]
+)
+def test_a_model_comes_back_with_its_types_and_what_was_set(field):
+    noted = Loose(value=field, more=field)
+    noted._note = "kept"
+    for model in (Flat(value=field), Flat(value=field, other=0), noted):
+        loaded = values.load(values.dump(model))
+        assert ascii(loaded) == ascii(model)
+        assert (loaded, loaded.model_fields_set) == (model, model.model_fields_set)
 
 
 def test_a_model_gains_new_fields_that_have_defaults():
