@@ -16,7 +16,8 @@ from faust.cli.base import AppCommand
 from ingather.agents.accept_loss import mend
 from ingather.agents.assignor import Assignor
 from ingather.agents.delivery import Consumer
-from ingather.agents.host import Host, stop_worker_on_error
+from ingather.agents.errors import stop_worker_on_error
+from ingather.agents.host import Host
 from ingather.agents.inbox import SqlInbox
 from ingather.agents.leader import PatientLeaderAssignor
 from ingather.agents.offline import Say

@@ -1,11 +1,18 @@
 """Which failures pass, and which stop a worker."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 from aiokafka import errors as kafka
 
 from ingather.tables.errors import Halt
+
+if TYPE_CHECKING:  # a client has no need to load it
+    import faust
+
+log = logging.getLogger(__name__)
 
 
 class DataLost(Halt):
@@ -64,6 +71,17 @@ async def keep_trying(
             if asyncio.get_running_loop().time() > deadline:
                 raise Halt(f"Kafka failed for {patience_s} s while {doing}: {error!r}") from error
             await asyncio.sleep(0.1)
+
+
+async def stop_worker_on_error(
+    app: "faust.App", name: str, job: Callable[[], Awaitable[None]]
+) -> None:
+    try:
+        await job()
+    except Exception as error:
+        if isinstance(error, Halt):
+            log.critical("%s has stopped. %s", name, error)
+        await app.crash(error)
 
 
 def check(code: int, subject: object) -> None:

@@ -14,7 +14,7 @@ from faust.web.exceptions import ServiceUnavailable
 from ingather.agents.board import Board
 from ingather.agents.clock import now_ms
 from ingather.agents.cluster import HIGH_WATERMARK
-from ingather.agents.errors import PASSING, Retake, halt_if_permanent
+from ingather.agents.errors import PASSING, Retake, halt_if_permanent, stop_worker_on_error
 from ingather.agents.session import Session
 from ingather.agents.site import Names, Site
 from ingather.agents.task import Task
@@ -209,17 +209,6 @@ class Host:
 
     def _spawn(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         return asyncio.create_task(stop_worker_on_error(self.app, self.flow.name, job))
-
-
-async def stop_worker_on_error(
-    app: faust.App, name: str, job: Callable[[], Awaitable[None]]
-) -> None:
-    try:
-        await job()
-    except Exception as error:
-        if isinstance(error, Halt):
-            log.critical("%s has stopped. %s", name, error)
-        await app.crash(error)
 
 
 async def _cancel(jobs: list[asyncio.Task[None]]) -> None:

@@ -15,20 +15,21 @@ from worker import HERE, Failed, faust_worker
 INGATHER, STREAMS = faust_worker("auction_job"), "exec rivals/rival streams"
 PROJECTION, LIVE = ["--job", "projection"], ["--rate", 2000]
 
+# Rivals commit as often as ingather does in a backlog.
 # A command, its records, and the referee's options. The slow systems get fewer, to take as long.
 SYSTEMS = {
     "ingather": (INGATHER, 5_000_000, []),
-    "streams": (f"COMMIT_MS=1000 {STREAMS}", 5_000_000, []),
+    "streams": (f"COMMIT_MS=2000 {STREAMS}", 5_000_000, []),
     "structs": (f"STRUCTS=1 {INGATHER}", 5_000_000, []),
-    "folded": (f"FOLDED=1 COMMIT_MS=1000 {STREAMS}", 5_000_000, []),
+    "folded": (f"FOLDED=1 COMMIT_MS=2000 {STREAMS}", 5_000_000, []),
     "loop": ("exec rivals/rival loop", 5_000_000, []),
-    "quix": ("COMMIT_MS=1000 exec rivals/rival quix", 750_000, []),
+    "quix": ("COMMIT_MS=2000 exec rivals/rival quix", 750_000, []),
     "faust": ("exec rivals/rival faust", 150_000, []),
     "projection-ingather": (faust_worker("projection_job"), 3_000_000, PROJECTION),
-    "projection-streams": (f"JOB=Projection COMMIT_MS=1000 {STREAMS}", 3_000_000, PROJECTION),
+    "projection-streams": (f"JOB=Projection COMMIT_MS=2000 {STREAMS}", 3_000_000, PROJECTION),
     "projection-loop": ("JOB=Projection exec rivals/rival loop", 3_000_000, PROJECTION),
-    "latency-ingather": (INGATHER, 40_000, LIVE),
-    "latency-streams": (f"COMMIT_MS=10 {STREAMS}", 40_000, LIVE),
+    "latency-ingather": (INGATHER, 80_000, LIVE),
+    "latency-streams": (f"COMMIT_MS=10 {STREAMS}", 80_000, LIVE),
 }
 FIGURES = ["bids", "bids_per_s", "cpu_us_per_bid", "cpu_s", "peak_mb", "p50_ms", "p99_ms"]
 

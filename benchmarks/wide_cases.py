@@ -121,6 +121,7 @@ CASES = {
         ROUNDS,
         each_group(lambda group: sorted(group, key=price)[1]["id"]),
     ),
+    "map": Case("`map`, and a write for each record", JOB + "mapped", ROUNDS, ids),
     "storm": Case(
         "Each record is a group, and all time out at once",
         JOB + "timeout",

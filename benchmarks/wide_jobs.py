@@ -211,6 +211,13 @@ def split():
     cheapest(full(read().split(lambda bid: [bid] * PARTS), GROUP_SIZE * PARTS))
 
 
+def mapped():
+    class Noted(Answer):
+        note: str | None = None
+
+    read().map(lambda bid: Noted(auction=bid.auction, id=bid.id)).to(topic(OUT, Noted))
+
+
 def rejoin():
     parts = read().split(lambda bid: [bid.id, bid.item, bid.vendor], id=lambda bid: bid.id)
     done = parts.map(lambda part: part.holding(part.value.upper()))

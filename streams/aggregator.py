@@ -28,6 +28,7 @@ from ingather.streams.route import Release
 from ingather.streams.signals import Signals
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
+from ingather.tables.layout import NEVER
 
 _GIVING_UP = {"give_up_after", "give_up_if", "never_opened", "given_up"}
 
@@ -71,6 +72,7 @@ class Aggregator(StatefulStep):
         self._keeps_members = rules.reducer.needs_members or (
             until.can_give_up and rules.reports_incomplete
         )
+        self._max_count = rules.max_members if self._keeps_members or rules.distinct else NEVER
         self._is_choosy = bool(
             until.match or until.give_up_if or until.expect or rules.reducer.is_complete
         )
@@ -86,10 +88,12 @@ class Aggregator(StatefulStep):
             return
         turn, roster, memo = self.turn, self._roster, self._reducer_memo
         row = turn.row
+        if group.count >= self._max_count:  # first, as a refusal drops the memos that follow
+            raise roster.full()
         if self._rules.distinct and not self._admit_sender(group, value):
             return
         if self._keeps_members:
-            frozen = frozen or freeze(value)  # before a user's function can change it
+            frozen = freeze(value, frozen)  # before a user's function can change it
         row[memo] = self._reducer.add(roster, group, row[memo], value, frozen)
         if self._keeps_members:
             assert frozen is not None
@@ -245,7 +249,7 @@ class Aggregator(StatefulStep):
     def _open(self, group: Group, opener: object, frozen: bytes | None, start_ms: int) -> None:
         rules = self._rules
         if rules.until.needs_opener:
-            group.opener = frozen or freeze(opener)
+            group.opener = freeze(opener, frozen)
         rules.until.apply(group, opener, start_ms)
         group.opened, group.began_ms = True, self.turn.time_ms
         self._roster.forget_terms()
@@ -253,7 +257,7 @@ class Aggregator(StatefulStep):
             self._signals.opened(self.turn.key)
 
     def _hold(self, group: Group, value: object, frozen: bytes | None) -> None:
-        self._roster.hold(group, frozen or freeze(value))
+        self._roster.hold(group, freeze(value, frozen))
         self.turn.row[self.cell] = group
 
     def _replay_held(self, held: Iterable[tuple[int, bytes]]) -> None:

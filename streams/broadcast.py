@@ -3,9 +3,10 @@
 from functools import partial
 
 from ingather.streams.backlog import Record
-from ingather.streams.graph import Source, Wiring
+from ingather.streams.graph import Source
 from ingather.streams.keys import as_text
 from ingather.streams.turn import Inlet
+from ingather.streams.wiring import Wiring
 
 
 class Broadcast:

@@ -14,9 +14,9 @@ from ingather.streams.outcomes import Answer, Unanswered
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.expiring import ExpiringEntries
-from ingather.tables.layout import NEVER, side_prefix
+from ingather.tables.layout import NEVER, side_prefix, stamp, unstamp
 
-_RETURN_MS, _TIME_BYTES = 30_000, 8
+_RETURN_MS = 30_000
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class Caller(StatefulStep):
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn, call = self.turn, self._call
-        frozen, id = frozen or freeze(value), as_text(call.id(value), "id")
+        frozen, id = freeze(value, frozen), as_text(call.id(value), "id")
         if waiting := self._waiting.get(turn.key, id, 0):
-            if call.request(turn.freezer.thaw(waiting[_TIME_BYTES:])) != call.request(value):
+            if call.request(turn.freezer.thaw(unstamp(waiting)[1])) != call.request(value):
                 raise RecordError(f"a call with the id {id!r} waits, with another request")
             self.count("duplicates")
             return
@@ -60,7 +60,7 @@ class Caller(StatefulStep):
         # It expires first, so that the reply to a command that ran has time to come back.
         expires_ms = due_ms - min(call.timeout_ms // 4, _RETURN_MS)
         turn.send(encode_request(call.command, call.request(value), id, address, expires_ms))
-        self._waiting.put(turn.key, id, due_ms, due_ms.to_bytes(_TIME_BYTES) + frozen)
+        self._waiting.put(turn.key, id, due_ms, stamp(due_ms, frozen))
         turn.row[self.cell] = (turn.row[self.cell] or 0) + 1
 
     def take_reply(self, reply: Reply, _: bytes | None) -> None:
@@ -68,9 +68,9 @@ class Caller(StatefulStep):
             return  # it is for another step of this flow
         waiting = self._waiting.get(self.turn.key, reply.id or "", self.turn.time_ms)
         is_answer = reply.status in self._call.command.answers
-        is_current = waiting and f"@{int.from_bytes(waiting[:_TIME_BYTES])}/" in reply.reply_to
+        is_current = waiting and f"@{unstamp(waiting)[0]}/" in reply.reply_to
         if waiting and (is_answer or is_current):
-            self._finish(reply, waiting[_TIME_BYTES:])
+            self._finish(reply, waiting)
         elif is_answer:
             dead_letters.report_late(self.turn, self.name, "no call waits for this reply", reply)
         else:
@@ -79,9 +79,9 @@ class Caller(StatefulStep):
     def expire(self, entry: bytes, clock_ms: int) -> None:
         if found := self._waiting.expired(entry, clock_ms):
             turn = self.turn
-            turn.key, id, turn.time_ms, frozen = found
+            turn.key, id, turn.time_ms, waiting = found
             turn.row = turn.state.rows.dirty[turn.key] = turn.state.rows.get(turn.key)
-            self._finish(Reply(id, "unknown", error="no reply came in time"), frozen[_TIME_BYTES:])
+            self._finish(Reply(id, "unknown", error="no reply came in time"), waiting)
 
     def due(self, stored: int) -> int:
         return NEVER  # each call has a timer of its own
@@ -89,7 +89,7 @@ class Caller(StatefulStep):
     def describe(self, stored: int) -> dict[str, Any]:
         return {"waiting": stored}
 
-    def _finish(self, reply: Reply, frozen: bytes) -> None:
+    def _finish(self, reply: Reply, waiting: bytes) -> None:
         turn, id = self.turn, reply.id or ""
         self._waiting.delete(turn.key, id)
         turn.row[self.cell] = turn.row[self.cell] - 1 or None
@@ -106,4 +106,4 @@ class Caller(StatefulStep):
             else:
                 dead_letters.report_outcome(turn, self.name, "unanswered", reply.status, outcome)
 
-        self.replay(pass_on, frozen, turn.time_ms)
+        self.replay(pass_on, unstamp(waiting)[1], turn.time_ms)

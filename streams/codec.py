@@ -40,7 +40,7 @@ class JsonCodec(Generic[T]):
 
     def __init__(self, model: type[T]) -> None:
         self.model, self.shape = model, shape_of(model)
-        self.parse = self.shape.parse
+        self.parse, self.document = self.shape.parse, self.shape.to_json
         self._header_fields = {
             mark.name: field.name
             for field in self.shape.fields
@@ -58,12 +58,6 @@ class JsonCodec(Generic[T]):
             return value
         conformed: T = self.shape.convert(value)
         return conformed
-
-    def document(self, value: T, is_valid: bool = False) -> bytes:
-        document = self.shape.write(value)
-        if not is_valid or document.find(b"null") >= 0:  # which may stand for an infinite float
-            self.shape.check(value, document)
-        return document
 
     def encode(self, value: T, is_valid: bool = False) -> tuple[bytes, Headers]:
         document = self.document(value, is_valid)

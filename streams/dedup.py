@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ingather.streams.keys import MAX_KEY_CHARS, Key, as_text
+from ingather.streams.keys import Key, as_text
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.layout import side_prefix
@@ -26,16 +26,15 @@ class Dedup(StatefulStep):
         self._seen = WindowedSets(turn.state, stage, side_prefix(cell, b"i"), window_ms)
 
     def take(self, value: object, frozen: bytes | None) -> None:
-        turn, cell, id_of, emit = self.turn, self.cell, self._id, self._emit
-        row, id = turn.row, id_of(value)
-        if type(id) is not str or len(id) > MAX_KEY_CHARS:  # `add` raises for a lone surrogate
-            id = as_text(id, "id")
-        window = self._seen.add(turn.key, row[cell], id, turn.time_ms)
+        turn, id = self.turn, self._id
+        row = turn.row
+        window = self._seen.add(turn.key, row[self.cell], as_text(id(value), "id"), turn.time_ms)
         if window is None:
             self.count("duplicates")
-        else:
-            row[cell] = window
-            emit(value, frozen)
+            return
+        row[self.cell] = window
+        emit = self._emit
+        emit(value, frozen)
 
     def due(self, stored: bytes) -> int:
         return last_expiry(stored)

@@ -18,12 +18,11 @@ from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
 from ingather.streams.turn import Turn
 from ingather.tables.expiring import ExpiringEntries
-from ingather.tables.layout import NEVER, side_prefix
+from ingather.tables.layout import NEVER, side_prefix, stamp, unstamp
 from ingather.tables.pages import Pages
 
 MAX_PARKED = 10_000
 _MAX_REPLY_TO_CHARS = 2000
-_TIME_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -101,9 +100,8 @@ class Desk(StatefulStep):
         if parked is not None:
             items = self._parked.read(turn.key, parked.requests)
             self._parked.delete(turn.key, parked.requests)
-            for item in items:
-                inlet = partial(self.take, limit_ms=int.from_bytes(item[:_TIME_BYTES]))
-                self.replay(inlet, item[_TIME_BYTES:], turn.time_ms)
+            for limit_ms, frozen in map(unstamp, items):
+                self.replay(partial(self.take, limit_ms=limit_ms), frozen, turn.time_ms)
 
     def describe(self, stored: Parked) -> dict[str, Any]:
         return {"parked": stored.count, "deadline_ms": stored.due_ms}
@@ -134,7 +132,7 @@ class Desk(StatefulStep):
             kept = _Kept(b"", "expired", b"null", "it expired before its turn came")
         elif self._order and self._order.has_gap():
             limit_ms = min(limit_ms, turn.now_ms + self._service.remember_ms)
-            self._park(frozen or freeze(request), limit_ms)
+            self._park(freeze(request, frozen), limit_ms)
             note = "it waits for a gap in its key's events"
             self._keep(
                 envelope, _Kept(b"", "unknown", b"null", note, max(limit_ms, waits_until_ms))
@@ -170,9 +168,7 @@ class Desk(StatefulStep):
         parked = turn.row[self.cell] or Parked(NEVER, 0, b"")
         if parked.count >= MAX_PARKED:
             raise RecordError(f"{MAX_PARKED:,} requests already wait for this key's missing event")
-        requests = self._parked.append(
-            turn.key, parked.requests, limit_ms.to_bytes(_TIME_BYTES) + frozen
-        )
+        requests = self._parked.append(turn.key, parked.requests, stamp(limit_ms, frozen))
         turn.row[self.cell] = Parked(min(parked.due_ms, limit_ms), parked.count + 1, requests)
 
     def _expiry(self, envelope: Envelope) -> int:

@@ -20,7 +20,6 @@ from ingather.streams.control import Control
 from ingather.streams.errors import RecordError
 from ingather.streams.flow import Flow
 from ingather.streams.freezer import Freezer
-from ingather.streams.graph import Wiring
 from ingather.streams.intake import Intake
 from ingather.streams.manifest import Manifest, OutdatedCode
 from ingather.streams.rekey import Places
@@ -31,6 +30,7 @@ from ingather.streams.stage import Stage
 from ingather.streams.step import StatefulStep
 from ingather.streams.topic import Output
 from ingather.streams.turn import Placement
+from ingather.streams.wiring import Wiring
 from ingather.tables.layout import CHECKPOINT, HANDLED, NEVER, ROW, Changes, Checkpoint, Position
 from ingather.tables.state import State
 from ingather.tables.store import Store

@@ -1,4 +1,4 @@
-"""Values as steps store them: a tag, then the topic's own document or a pickle.
+"""Values as steps store them: a tag, then the topic's own document or what `values` makes.
 
 A value that comes straight from a topic is never encoded again. Steps pass it on together with
 its frozen form, or with None once a user's function has made a new value.
@@ -23,7 +23,6 @@ MAX_VALUE_BYTES = 1 << 20
 _FICKLE = {"date_future", "datetime_future", "value_error", "assertion_error"}
 _TAG_BYTES = 4
 _PICKLED = bytes(_TAG_BYTES)
-MAX_DOCUMENT_BYTES = MAX_VALUE_BYTES - _TAG_BYTES
 
 
 def tag_of(topic: str) -> bytes:
@@ -43,9 +42,10 @@ def check_size(data: bytes) -> bytes:
     return data
 
 
-def freeze(value: object) -> bytes:
-    """For a value that has no frozen form yet."""
-    return check_size(_PICKLED + values.dump(value))
+def freeze(value: object, frozen: bytes | None = None) -> bytes:
+    if frozen is not None and len(frozen) <= MAX_VALUE_BYTES:
+        return frozen
+    return check_size(frozen or _PICKLED + values.dump(value))
 
 
 class Freezer:

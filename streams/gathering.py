@@ -13,11 +13,12 @@ from ingather.streams.checks import accepts, check_duration, check_function, che
 from ingather.streams.completeness import Completeness
 from ingather.streams.errors import FlowError
 from ingather.streams.gate import Timing
-from ingather.streams.graph import Named, Node, Wiring, fan_out
+from ingather.streams.graph import Named, Node
 from ingather.streams.group import Group
 from ingather.streams.keys import Key
 from ingather.streams.outcomes import Incomplete, Late, Result
 from ingather.streams.reducers import Aggregate, Best, Collect, First, Fold, Reducer, Using
+from ingather.streams.wiring import Wiring, fan_out
 
 if TYPE_CHECKING:
     from ingather.streams.stream import Stream

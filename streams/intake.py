@@ -7,11 +7,12 @@ from ingather.streams import dead_letters
 from ingather.streams.backlog import Backlog, Record, check_read, place_of
 from ingather.streams.broadcast import Broadcast
 from ingather.streams.errors import RecordError
-from ingather.streams.freezer import MAX_DOCUMENT_BYTES, tag_of
-from ingather.streams.graph import Source, Wiring, fan_out
+from ingather.streams.freezer import tag_of
+from ingather.streams.graph import Source
 from ingather.streams.keys import as_text
 from ingather.streams.route import Forwarded
 from ingather.streams.step import Step
+from ingather.streams.wiring import Wiring, fan_out
 from ingather.tables.errors import Halt
 from ingather.tables.layout import NEVER
 from ingather.tables.rows import Row
@@ -25,7 +26,7 @@ class Intake(Step):
         self._gate = wiring.gates[0]
         self._is_gated = source.keyed and not wiring.graph.is_urgent(source.topic.name)
         self._broadcast = Broadcast(source, wiring) if source.signals else None
-        self._traffic, self._in = turn.state.checkpoint.traffic, f"in:{source.topic.name}"
+        self._traffic = f"in:{source.topic.name}"
         codec, inlet = source.topic.codec, fan_out([wiring.inlet(node) for node in source.streams])
         merge_headers = codec.merge_headers if codec.has_headers else None
         self._way_in = merge_headers, codec.parse, source.where, source.topic.key, inlet
@@ -35,7 +36,7 @@ class Intake(Step):
         placement = self.turn.placement
         self.turn.backlog = backlog
         if backlog.partition % placement.partitions == placement.partition:
-            self._traffic[self._in] = self._traffic.get(self._in, 0) + len(records)
+            self.turn.state.add_traffic(self._traffic, len(records))
             self.handle(records)
         if self._broadcast:
             for record in records:
@@ -48,7 +49,7 @@ class Intake(Step):
         merge_headers, parse, where, key_of, inlet = self._way_in
         recent = turn.state.rows.recent
         open_until_ms = gate.open_until_ms if self._is_gated else NEVER
-        total_bytes = handled = 0
+        size_bytes = handled = 0
         timestamp_ms: int | None = None
         time_ms = turn.now_ms
         for record in records:
@@ -60,7 +61,7 @@ class Intake(Step):
                     continue
                 if merge_headers:
                     document = merge_headers(document, record.headers)
-                total_bytes += (size_bytes := len(document))
+                size_bytes += len(document)
                 value = parse(document)
                 if where is not None and not where(value):
                     self.count("filtered")
@@ -86,10 +87,9 @@ class Intake(Step):
                 continue
             turn.key, turn.row, turn.time_ms = key, row, time_ms
             handled += 1
-            frozen = tag + document if size_bytes <= MAX_DOCUMENT_BYTES else None
-            if (error := turn.attempt(inlet, value, frozen)) is not None:
+            if (error := turn.attempt(inlet, value, tag + document)) is not None:
                 dead_letters.report_failure(turn, error, self.name)
-        turn.unsealed_bytes += total_bytes
+        turn.unsealed_bytes += size_bytes
         turn.handled += handled
 
     def _tombstone(self, record: Record) -> None:

@@ -16,10 +16,8 @@ from ingather.streams.shape import INVALID, parse_stored
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
 from ingather.tables.errors import IncompatibleState
-from ingather.tables.layout import NEVER
+from ingather.tables.layout import NEVER, stamp, unstamp
 
-_TIME_BYTES = 8
-_FOR_EVER = NEVER.to_bytes(_TIME_BYTES)
 _UNDECLARED = "__pydantic_extra__", "__pydantic_private__"
 _CONTENT = attrgetter("__dict__", *_UNDECLARED)
 
@@ -77,19 +75,19 @@ class Projection(StatefulStep):
         return take
 
     def due(self, stored: bytes) -> int:
-        return int.from_bytes(stored[:_TIME_BYTES])
+        return unstamp(stored)[0]
 
     def wake(self) -> None:
         self.turn.row[self.cell] = self.turn.row[self._memo] = None
 
     def describe(self, stored: bytes) -> Any:
-        return from_json(stored[_TIME_BYTES:])
+        return from_json(unstamp(stored)[1])
 
     def tell(self, stored: bytes, limit: int) -> Any:
         return self.decode(stored)
 
     def decode(self, stored: bytes) -> Any:
-        schema, document = self._schema, stored[_TIME_BYTES:]
+        schema, document = self._schema, unstamp(stored)[1]
         try:
             try:
                 return parse_stored(schema.codec.parse, document)
@@ -119,12 +117,11 @@ class Projection(StatefulStep):
         if state is DELETE:
             row[self.cell] = row[self._memo] = None
         else:
-            expiry = _FOR_EVER
-            if remember_ms:  # an older event that comes later must not bring the expiry forward
-                expiry = (turn.time_ms + remember_ms).to_bytes(_TIME_BYTES)
-                if row[self.cell] and not row[self.cell].startswith(_FOR_EVER):
-                    expiry = max(expiry, row[self.cell][:_TIME_BYTES])
-            row[self.cell] = expiry + self._encode(state)
+            expires_ms = turn.time_ms + remember_ms if remember_ms else NEVER
+            # An older event that comes later must not bring the expiry forward.
+            if remember_ms and row[self.cell] and (was_ms := self.due(row[self.cell])) < NEVER:
+                expires_ms = max(expires_ms, was_ms)
+            row[self.cell] = stamp(expires_ms, self._encode(state))
         if events != ():
             self._publish(events)
 

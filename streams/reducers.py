@@ -52,7 +52,7 @@ class First(Reducer):
 
     def add(self, roster: Roster, group: Group, memo: Any, value: Any, frozen: bytes | None) -> Any:
         if group.value is None:
-            group.value = frozen or freeze(value)
+            group.value = freeze(value, frozen)
 
     def result(self, roster: Roster, group: Group, memo: Any) -> Any:
         assert group.value is not None
@@ -76,7 +76,7 @@ class Best(First):
                 memo = score_of(roster.freezer.thaw(group.value))
             if not beats(score, memo):
                 return memo
-        group.value = frozen or freeze(value)
+        group.value = freeze(value, frozen)
         return score
 
 
@@ -100,7 +100,7 @@ class Fold(Reducer):
         total = self.result(roster, group, memo)
         room_bytes = min(len(group.value or b""), _MAX_UNFOLDED_BYTES)
         if room_bytes > _SMALL_TOTAL_BYTES:
-            group.unfolded += (frozen or freeze(value),)
+            group.unfolded += (freeze(value, frozen),)
             room_bytes -= sum(map(len, group.unfolded))
         had_total, total = total is not None, self._function(total, value)
         if had_total and total is None:

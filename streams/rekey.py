@@ -54,7 +54,7 @@ class Rekey(Step):
 
     def take(self, value: object, frozen: bytes | None) -> None:
         turn = self.turn
-        frozen = frozen or freeze(value)
+        frozen = freeze(value, frozen)
         key = as_text(self._key(value), "new key")
         owner, sender = turn.placement.owner(key), turn.placement.partition
         place_ms = self._places.next() if self._places else None

@@ -4,7 +4,6 @@ An event ahead of its turn waits in a buffer: in the row while that is small, an
 entry of its own. An event that fails further on is not passed over, so it holds its key.
 """
 
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,13 +18,11 @@ from ingather.streams.outcomes import Gap
 from ingather.streams.route import Release
 from ingather.streams.step import StatefulStep
 from ingather.streams.turn import Inlet, Turn
-from ingather.tables.layout import NEVER, side_key, side_prefix
+from ingather.tables.layout import NEVER, side_key, side_prefix, stamp, unstamp
 from ingather.tables.pages import MAX_BYTES
 
 _IN_ROW_BYTES = 4096
 _MAX_SKIPS = 100
-_TIME_BYTES = 8
-_time_of = struct.Struct(">Q").unpack_from
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Resequencer(StatefulStep):
             self._refuse(sequence, number, value)
             return
         else:
-            self._hold(sequence, number, frozen or freeze(value))
+            self._hold(sequence, number, freeze(value, frozen))
         turn.row[self.cell] = sequence
         if self.when_whole:
             self._announce()
@@ -110,7 +107,7 @@ class Resequencer(StatefulStep):
             self._forget(sequence)
             return
         resumes = self._lowest_waiting(sequence)
-        (seen_ms,) = _time_of(self._peek(sequence, resumes))
+        seen_ms, _ = unstamp(self._peek(sequence, resumes))
         sequence.gap_due_ms = seen_ms + self._order.gap_timeout_ms
         if sequence.gap_due_ms > turn.time_ms:  # the gap that set this timer has closed
             turn.row[self.cell] = sequence
@@ -136,7 +133,7 @@ class Resequencer(StatefulStep):
     def tell(self, stored: Sequence, limit: int) -> dict[str, Any]:
         items = (self._peek(stored, number) for number in self._numbers(stored, limit))
         return self.describe(stored) | {
-            "members": [self.turn.freezer.thaw(item[_TIME_BYTES:]) for item in items]
+            "members": [self.turn.freezer.thaw(unstamp(item)[1]) for item in items]
         }
 
     def describe(self, stored: Sequence) -> dict[str, Any]:
@@ -177,7 +174,7 @@ class Resequencer(StatefulStep):
                 f"the buffer is full: {sequence.waiting:,} events of {sequence.waiting_bytes:,} "
                 f"bytes wait for number {sequence.next}"
             )
-        item = self.turn.time_ms.to_bytes(_TIME_BYTES) + frozen
+        item = stamp(self.turn.time_ms, frozen)
         if not sequence.waiting:
             sequence.gap_due_ms = self.turn.time_ms + self._order.gap_timeout_ms
         sequence.waiting += 1
@@ -192,9 +189,9 @@ class Resequencer(StatefulStep):
         """Pass on the waiting events whose turn has come."""
         time_ms, due_ms = self.turn.time_ms, sequence.gap_due_ms
         while sequence.waiting and (item := self._pop(sequence, sequence.next)):
-            (own_ms,) = _time_of(item)
+            own_ms, frozen = unstamp(item)
             time_ms = own_ms if own_ms > time_ms else time_ms
-            if not self.replay(self._emit, item[_TIME_BYTES:], time_ms):
+            if not self.replay(self._emit, frozen, time_ms):
                 break
             sequence.next += 1
         # The next gap is as old as the event behind it, which is looked up when this falls due.
@@ -207,7 +204,7 @@ class Resequencer(StatefulStep):
             self._report(sequence, self._lowest_waiting(sequence), "abandoned")
             error = RecordError(f"number {sequence.next} never came")
             for number in self._numbers(sequence, sequence.waiting):
-                self.report_stored(error, self._pop(sequence, number)[_TIME_BYTES:])
+                self.report_stored(error, unstamp(self._pop(sequence, number))[1])
         self.turn.row[self.cell] = None
 
     def _report(

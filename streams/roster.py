@@ -6,10 +6,8 @@ from ingather.streams.completeness import Computed
 from ingather.streams.errors import RecordError
 from ingather.streams.group import Group
 from ingather.streams.turn import Turn
-from ingather.tables.layout import side_prefix
+from ingather.tables.layout import side_prefix, stamp, unstamp
 from ingather.tables.pages import Pages
-
-_TIME_BYTES = 8
 
 
 class Terms(NamedTuple):
@@ -34,20 +32,16 @@ class Roster:
         self._memo = turn.state.rows.add_memo()
 
     def add_member(self, group: Group, frozen: bytes) -> None:
-        if group.count >= self._max_members:
-            raise self._full()
         group.members = self._members.append(self._turn.key, group.members, frozen)
 
     def add_sender(self, group: Group, sender: str) -> None:
-        if group.count >= self._max_members:
-            raise self._full()
         self.terms(group).senders.add(sender)
         group.senders = self._senders.append(self._turn.key, group.senders, sender.encode())
 
     def hold(self, group: Group, frozen: bytes) -> None:
         if group.held_count >= self._max_members:
-            raise self._full()
-        item = self._turn.time_ms.to_bytes(_TIME_BYTES) + frozen
+            raise self.full()
+        item = stamp(self._turn.time_ms, frozen)
         group.held = self._held.append(self._turn.key, group.held, item)
         group.held_count += 1
 
@@ -56,12 +50,12 @@ class Roster:
         items = self._held.read(self._turn.key, group.held)
         self._held.delete(self._turn.key, group.held)
         group.held, group.held_count = b"", 0
-        return [(int.from_bytes(item[:_TIME_BYTES]), item[_TIME_BYTES:]) for item in items]
+        return list(map(unstamp, items))
 
     def frozen_members(self, group: Group) -> list[bytes]:
         if group.opened:
             return self._members.read(self._turn.key, group.members)
-        return [item[_TIME_BYTES:] for item in self._held.read(self._turn.key, group.held)]
+        return [unstamp(item)[1] for item in self._held.read(self._turn.key, group.held)]
 
     def members(self, group: Group) -> list[Any]:
         return [self.freezer.thaw(frozen) for frozen in self.frozen_members(group)]
@@ -94,5 +88,5 @@ class Roster:
             self._held.delete(key, group.held)
         self._turn.row[self._memo] = None
 
-    def _full(self) -> RecordError:
+    def full(self) -> RecordError:
         return RecordError(f"the group is full: max_members= is {self._max_members:,}")

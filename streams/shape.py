@@ -1,13 +1,14 @@
 """One face for the kinds of model: whatever pydantic validates, and msgspec Structs."""
 
 import dataclasses
+import re
 import typing
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from uuid import UUID
 
 import msgspec
@@ -18,8 +19,8 @@ from ingather.streams.errors import FlowError, RecordError
 
 INVALID = (ValidationError, msgspec.DecodeError)
 
-_CONVERTERS = "function-before", "function-wrap", "function-plain", "json"
-_ONE_WAY = "serialization_exclude", "computed_fields", "ser_json_", "val_json_"
+_NULL = re.compile(rb"(?:^|[:,[])null")
+_NOT_FINITE = "a float is infinite or NaN, which JSON would turn into a null that {} rejects"
 
 
 class Field(NamedTuple):
@@ -40,8 +41,11 @@ class Shape(Protocol):
     def write(self, value: Any) -> bytes:
         """As JSON, unchecked."""
 
-    def check(self, value: Any, document: bytes) -> None:
-        """Raises if the value breaks its model, as one can that was changed after it was made."""
+    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
+        """Raises if a field has the wrong type, unless the caller vouches for it.
+
+        It also raises for a float that JSON has no number for, in a field that takes no null.
+        """
 
     def to_plain(self, value: Any) -> Any: ...
 
@@ -70,7 +74,6 @@ class _Pydantic:
         # Looking each text value up in pydantic's cache costs more than making it.
         self._validator = SchemaValidator(adapter.core_schema, {"cache_strings": "keys"})
         self._serializer, self._to_json = adapter.serializer, adapter.serializer.to_json
-        self._reads_its_own = _is_symmetric(adapter.core_schema)
         self.parse: Callable[[bytes], Any] = self._validator.validate_json
         self.fields = []
         if isinstance(model, type) and issubclass(model, BaseModel):
@@ -105,17 +108,32 @@ class _Pydantic:
     def write(self, value: Any) -> bytes:
         return self._to_json(value, by_alias=True, warnings=False, fallback=msgspec.to_builtins)
 
-    def check(self, value: Any, document: bytes) -> None:
-        if self._reads_its_own:
-            try:
-                self._validator.validate_json(document, strict=True)
-                return
-            except ValidationError:
-                self.parse(document)  # which would take "5" for an int, so check types as well
-        self._to_json(value, warnings="error", fallback=msgspec.to_builtins)
+    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
+        # Asking for errors costs twice as much as writing a small model.
+        warnings: Literal[False, "error"] = False if is_valid else "error"
+        document = self._to_json(
+            value, by_alias=True, warnings=warnings, fallback=msgspec.to_builtins
+        )
+        if document.find(b"null") >= 0:
+            self._check_floats(value)
+        return document
 
     def to_plain(self, value: Any) -> Any:
         return _without_enums(self._serializer.to_python(value, by_alias=True, warnings="error"))
+
+    def _check_floats(self, value: Any) -> None:
+        """Any other complaint is let pass, as many a model cannot read what it writes."""
+        document = self._to_json(
+            value, by_alias=True, exclude_none=True, warnings=False, fallback=msgspec.to_builtins
+        )
+        try:
+            if _NULL.search(document):
+                self.parse(document)
+        except Exception as error:
+            for problem in error.errors() if isinstance(error, ValidationError) else ():
+                if problem["type"] == "float_type" and problem["input"] is None:
+                    field = ".".join(map(str, problem["loc"])) or "the model"
+                    raise RecordError(_NOT_FINITE.format(field)) from None
 
 
 class _Struct:
@@ -132,28 +150,20 @@ class _Struct:
     def write(self, value: Any) -> bytes:
         return msgspec.json.encode(value)
 
-    def check(self, value: Any, document: bytes) -> None:
-        self.parse(document)
+    def to_json(self, value: Any, is_valid: bool = False) -> bytes:
+        document = msgspec.json.encode(value)
+        try:
+            if not is_valid or document.find(b"null") >= 0:
+                self.parse(document)  # a Struct's constructor checks nothing
+        except msgspec.ValidationError as error:
+            if not is_valid or "Expected `float`, got `null`" in str(error):
+                raise
+        return document
 
     def to_plain(self, value: Any) -> Any:
         return msgspec.to_builtins(
             value, builtin_types=(bytes, datetime, date, time, Decimal, UUID)
         )
-
-
-def _is_symmetric(schema: object) -> bool:
-    """Whether a pydantic core schema reads the JSON that it writes."""
-    if isinstance(schema, list | tuple):
-        return all(map(_is_symmetric, schema))
-    if not isinstance(schema, dict):
-        return True
-    return (
-        schema.get("type") not in _CONVERTERS
-        and "serialization" not in schema
-        and schema.get("serialization_alias") == schema.get("validation_alias")
-        and not any(str(name).startswith(_ONE_WAY) and value for name, value in schema.items())
-        and all(map(_is_symmetric, schema.values()))
-    )
 
 
 def _without_enums(data: Any) -> Any:

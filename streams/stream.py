@@ -296,6 +296,7 @@ class Parts(Stream[Part[R_co]], Generic[T_co, R_co]):
 
         super().__init__(parents._graph, parents.split(placed)._node)
         self._parents, self._parts, self._id = parents, parts, id
+        self._splitter = parents._node.readers[-1]
 
     def rejoin(
         self, name: str, done: Stream[Part[U]], *, give_up_after: timedelta, remember: timedelta
@@ -306,7 +307,8 @@ class Parts(Stream[Part[R_co]], Generic[T_co, R_co]):
         """
         parents = self._parents.key_by(f"{name}.parents", self._id)
         readers = self._parents._node.readers
-        readers.insert(0, readers.pop())  # a part that came before its parent would have to be held
+        # Just ahead of the split, as a part that came before its parent would have to be held.
+        readers.insert(readers.index(self._splitter), readers.pop())
         group = done.key_by(f"{name}.parts", lambda part: part.parent).gather(
             name, opened_by=parents, distinct=lambda part: part.index, remember=remember
         )

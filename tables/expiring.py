@@ -3,10 +3,8 @@
 Expiry is judged by comparing a stored time with the record's. Sweeping only frees the space.
 """
 
-from ingather.tables.layout import side_key, split_side_key
+from ingather.tables.layout import side_key, split_side_key, stamp, unstamp
 from ingather.tables.state import State
-
-_TIME_BYTES = 8
 
 
 class ExpiringEntries:
@@ -15,11 +13,14 @@ class ExpiringEntries:
 
     def get(self, key: str, name: str, time_ms: int) -> bytes | None:
         stored = self._state.entries.get(side_key(self._prefix, key, name.encode()))
-        return stored[_TIME_BYTES:] if stored and _expiry(stored) > time_ms else None
+        if stored is None:
+            return None
+        expires_ms, value = unstamp(stored)
+        return value if expires_ms > time_ms else None
 
     def put(self, key: str, name: str, expires_ms: int, value: bytes = b"") -> None:
         entry = side_key(self._prefix, key, name.encode())
-        self._state.put(entry, expires_ms.to_bytes(_TIME_BYTES) + value)
+        self._state.put(entry, stamp(expires_ms, value))
         self._timers.pending.append((expires_ms, entry))
 
     def delete(self, key: str, name: str) -> None:
@@ -31,7 +32,7 @@ class ExpiringEntries:
             return None
         key = split_side_key(entry)[1] or ""
         name = entry[len(side_key(self._prefix, key, b"")) :].decode()
-        return key, name, _expiry(stored), stored[_TIME_BYTES:]
+        return key, name, *unstamp(stored)
 
 
 def sweep(state: State, entry: bytes, clock_ms: int) -> None:
@@ -42,8 +43,4 @@ def sweep(state: State, entry: bytes, clock_ms: int) -> None:
 def _due(state: State, entry: bytes, clock_ms: int) -> bytes | None:
     """What the entry holds, unless it is gone or has been renewed since its timer was set."""
     stored = state.entries.get(entry)
-    return stored if stored is not None and _expiry(stored) <= clock_ms else None
-
-
-def _expiry(stored: bytes) -> int:
-    return int.from_bytes(stored[:_TIME_BYTES])
+    return stored if stored is not None and unstamp(stored)[0] <= clock_ms else None

@@ -10,6 +10,7 @@
 The checkpoint, rows and packs are MessagePack.
 """
 
+import struct
 from typing import Literal, Self
 
 import msgspec
@@ -32,6 +33,7 @@ TIMERS, PLACES, CONTROL, RETIRED = "timers", "places", "control", "retired"
 """Kinds of cell that belong to no step."""
 
 _NO_KEY = b"\xff\xff"
+_STAMP = struct.Struct(">Q")
 
 Changes = dict[bytes, bytes | None]
 """Entries to write. None deletes."""
@@ -55,6 +57,14 @@ def split_side_key(entry: bytes) -> tuple[int, str | None]:
     """Its cell and its routing key."""
     size = entry[3:5]
     return entry[1], None if size == _NO_KEY else entry[5 : 5 + int.from_bytes(size)].decode()
+
+
+def stamp(time_ms: int, data: bytes) -> bytes:
+    return time_ms.to_bytes(_STAMP.size) + data
+
+
+def unstamp(stamped: bytes) -> tuple[int, bytes]:
+    return _STAMP.unpack_from(stamped)[0], stamped[_STAMP.size :]
 
 
 class Position(msgspec.Struct, frozen=True, array_like=True):

@@ -130,3 +130,17 @@ def test_mapped_values_come_back_exactly_and_aggregators_chain():
         sim.advance(3 * SECOND)
     sim.advance(HOUR)
     assert seen == [[[(Decimal(1), {"a"})], [(Decimal(2), {"a"})]]]
+
+
+def test_a_full_group_refuses_a_member_without_going_through_the_others():
+    added = []
+
+    class Counting:
+        add, is_complete, result = added.append, bool, list
+
+    until = {"gather": {"max_members": 5}, "timeout": HOUR}
+    sim = simulate(lambda group: group.using(Counting), **until)
+    sim.send(REPLIES, *replies(*range(5)))
+    added.clear()
+    sim.send(REPLIES, *replies(5, 6, 7))
+    assert (added, len(sim.dead_letters())) == ([], 3)

@@ -3,7 +3,14 @@ import math
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, PlainSerializer, computed_field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    PlainSerializer,
+    computed_field,
+    model_validator,
+)
 
 from ingather import Flow, Topic
 from ingather.testing import Simulation
@@ -185,19 +192,14 @@ def test_a_value_of_the_wrong_type_is_not_written():
     assert (sim.take(OUT), sim.dead_letters()[0].step) == ([], "to(out)")
 
 
-class Priced(BaseModel):
-    key: str = "k"
-    price: float = Field(1, gt=0)
-    count: int = 0
-
-
-@pytest.mark.parametrize("change", [{"price": -1.0}, {"price": math.inf}, {"count": "5"}])
-def test_a_value_that_breaks_its_model_is_not_written(change):
-    flow, out = Flow("test"), Topic("out", Priced, key=by_key)
-    flow.read(REPLIES).map(lambda _: Priced().model_copy(update=change)).to(out)
+@pytest.mark.parametrize("n", [math.inf, math.nan])
+def test_a_float_is_not_written_as_a_null_that_its_model_rejects(n):
+    flow = Flow("test")
+    flow.read(REPLIES).map(lambda _: Reply(n=n)).to(OUT)
     sim = Simulation(flow)
     sim.send(REPLIES, Reply())
-    assert (sim.take(out), sim.dead_letters()[0].step) == ([], "to(out)")
+    assert sim.take(OUT) == []
+    assert "infinite or NaN" in sim.dead_letters()[0].error
 
 
 def test_a_number_too_large_for_a_float_is_not_passed_on_as_null():
@@ -207,6 +209,11 @@ def test_a_number_too_large_for_a_float_is_not_passed_on_as_null():
 
 
 def test_a_model_that_cannot_read_what_it_writes_is_written_all_the_same():
+    class Masked(BaseModel):
+        key: Annotated[str, Field(pattern=r"^\d+$"), AfterValidator(lambda _: "*")]
+        price: float = Field(None, gt=0)
+        gaps: list[float | None] = [math.nan]
+
     class Renamed(BaseModel):
         key: str = Field(serialization_alias="Key")
 
@@ -223,8 +230,9 @@ def test_a_model_that_cannot_read_what_it_writes_is_written_all_the_same():
         def size(self) -> int:
             return 1
 
-    values = Renamed(key="k"), Hidden(key="k"), Shown(key=1), Computed(key="k")
+    values = Masked(key="1"), Renamed(key="k"), Hidden(key="k"), Shown(key=1), Computed(key="k")
     assert [Topic("out", type(value), key=by_key).encode(value).value for value in values] == [
+        b'{"key":"*","price":null,"gaps":[null]}',
         b'{"Key":"k"}',
         b"{}",
         b'{"key":"no. 1"}',

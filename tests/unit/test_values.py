@@ -142,3 +142,9 @@ def make():
     dump = [sys.executable, "-c", f"{setup}sys.stdout.buffer.write(values.dump(make()))"]
     load = [sys.executable, "-c", f"{setup}assert values.load(sys.stdin.buffer.read()) == make()"]
     subprocess.run(load, input=subprocess.check_output(dump), check=True)
+
+
+def test_a_stored_model_of_scalars_still_loads():
+    name = pickle.dumps((Flat.__module__, "Flat"), 5)
+    stored = b"F" + msgspec.msgpack.encode([name, {"value": "a", "other": 0}, ["value"]])
+    assert values.load(stored) == Flat(value="a")
