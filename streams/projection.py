@@ -9,6 +9,7 @@ from typing import Any, Final
 from pydantic import BaseModel
 from pydantic_core import from_json
 
+from ingather.streams import dead_letters
 from ingather.streams.codec import JsonCodec
 from ingather.streams.errors import RecordError
 from ingather.streams.freezer import check_size
@@ -135,11 +136,18 @@ class Projection(StatefulStep):
             )
         parse = schema.codec.parse
         document = check_size(schema.codec.shape.write(state))
-        restored = turn.row[self._memo] = parse(document)
+        try:
+            restored = turn.row[self._memo] = parse(document)
+        except INVALID as error:
+            raise RecordError(
+                f"the new state does not read back: {dead_letters.describe(error)}. A "
+                "table's model must read the JSON that it writes, which has no infinity or NaN"
+            ) from None
         if content(restored) != content(state) and not _differ_in_caches(restored, state):
             raise RecordError(
                 f"this {schema.model.__name__} changes when it is written as JSON and read, as do "
-                "private attributes, excluded fields, and tuples or sets in a field of no such type"
+                "private attributes, excluded fields, one-way aliases, and tuples or sets in a "
+                "field of no such type"
             )
         turn.unsealed_bytes += len(document)
         return document

@@ -91,6 +91,10 @@ class Fold(Reducer):
 
     def __init__(self, initial: object, function: Callable[[Any, Any], Any]) -> None:
         self._function = function
+        if isinstance(initial, type):
+            raise FlowError(
+                f"fold() starts from a value. Write {initial.__name__}(), not the class."
+            )
         try:
             self._initial = values.dump(initial)
         except Exception as error:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -95,15 +95,17 @@ class _Pydantic:
 
     def convert(self, data: object) -> Any:
         try:
-            return self._validator.validate_python(data, from_attributes=True)
+            value = self._validator.validate_python(data, from_attributes=True, by_name=True)
         except ValidationError as error:
             if any(
                 problem["loc"] or problem["type"].endswith("_error") for problem in error.errors()
             ):
                 raise
-            raise RecordError(
-                f"expected {error.title}, not {type(data).__name__}; convert it with map()"
-            ) from None
+            raise _unrelated(data, error.title) from None
+        is_blank = isinstance(value, BaseModel) and self.fields and not value.model_fields_set
+        if is_blank and value is not data and not isinstance(data, Mapping):
+            raise _unrelated(data, type(value).__name__)
+        return value
 
     def write(self, value: Any) -> bytes:
         return self._to_json(value, by_alias=True, warnings=False, fallback=msgspec.to_builtins)
@@ -164,6 +166,13 @@ class _Struct:
         return msgspec.to_builtins(
             value, builtin_types=(bytes, datetime, date, time, Decimal, UUID)
         )
+
+
+def _unrelated(data: object, model: str) -> RecordError:
+    several = ", or pass on its items one by one" if isinstance(data, list) else ""
+    return RecordError(
+        f"expected {model}, not {type(data).__name__}; convert it with map(){several}"
+    )
 
 
 def _without_enums(data: Any) -> Any:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from ingather.streams.caller import Call, Caller
 from ingather.streams.checks import check_duration, check_function, check_whole
 from ingather.streams.command import Command
 from ingather.streams.dedup import Dedup
-from ingather.streams.errors import FlowError
+from ingather.streams.errors import FlowError, RecordError
 from ingather.streams.gate import Timing
 from ingather.streams.gathering import MAX_MEMBERS, Gathered, Gathering, OpenedGathering
 from ingather.streams.graph import Graph, Named, Node, Reader
@@ -227,6 +227,11 @@ class Stream(Generic[T_co]):
         self._read(lambda wiring: Drop(self._node.label, wiring.turn).take)
         self._node.drops += 1
 
+    if not TYPE_CHECKING:
+
+        def rejoin(self, *args, **kwargs):
+            raise FlowError("Call rejoin() on the very stream that split(parts, id=...) returned.")
+
     def _read(self, reader: Reader) -> None:
         self._graph.check_open()
         self._node.readers.append(reader)
@@ -309,10 +314,19 @@ class Parts(Stream[Part[R_co]], Generic[T_co, R_co]):
         readers = self._parents._node.readers
         # Just ahead of the split, as a part that came before its parent would have to be held.
         readers.insert(readers.index(self._splitter), readers.pop())
-        group = done.key_by(f"{name}.parts", lambda part: part.parent).gather(
+        group = done.key_by(f"{name}.parts", _parent_of).gather(
             name, opened_by=parents, distinct=lambda part: part.index, remember=remember
         )
         until = group.until(
             expect=lambda parent: range(len(self._parts(parent))), give_up_after=give_up_after
         )
         return until._finish(Rejoin())
+
+
+def _parent_of(part: object) -> str:
+    if not isinstance(part, Part):
+        raise RecordError(
+            f"rejoin() got a {type(part).__name__}, which does not know its parent. Return "
+            "part.holding(value) in place of the value."
+        )
+    return part.parent

@@ -240,6 +240,35 @@ def test_a_model_that_cannot_read_what_it_writes_is_written_all_the_same():
     ]
 
 
+def test_a_value_of_another_class_is_taken_by_its_fields_names_or_not_at_all():
+    class Line(BaseModel, alias_generator=str.upper):
+        key: str = "k"
+        unit_price: int | None = None
+
+    class Priced(BaseModel):
+        unit_price: int = 5
+
+    class Unrelated(BaseModel):
+        colour: str = "red"
+
+    flow, out = Flow("test"), Topic("out", Line, key=by_key)
+    flow.read(REPLIES).map(lambda reply: Priced() if reply.n else Unrelated()).to(out)
+    sim = Simulation(flow)
+    sim.send(REPLIES, *replies(1, 0))
+    assert [line.unit_price for line in sim.take(out)] == [5]
+    assert "expected Line, not Unrelated" in sim.dead_letters()[0].error
+
+
+def test_rejoin_says_how_to_keep_a_part_in_its_place():
+    flow = Flow("test")
+    parts = flow.read(REPLIES).split(lambda reply: [1], id=by_key)
+    bare = parts.map(lambda part: part.value)
+    parts.rejoin("whole", bare, give_up_after=HOUR, remember=HOUR).values.drop()
+    sim = Simulation(flow)
+    sim.send(REPLIES, Reply())
+    assert "part.holding(value)" in sim.dead_letters()[0].error
+
+
 def test_fields_that_the_model_lacks_are_not_passed_on():
     sim = Simulation(passing())
     sim.send_raw(REPLIES, b'{"password": "secret"}', key=b"k")

@@ -36,6 +36,8 @@ MISTAKES = {
     "not an async one": lambda flow: flow.read(REPLIES).map(slow),
     r"Nothing reads read\(replies\).map": lambda flow: flow.read(REPLIES).map(by_key),
     "Nothing reads g.values": lambda flow: gather(flow).until(timeout=HOUR).first(),
+    r"Write list\(\)": lambda flow: gather(flow).until(timeout=HOUR).fold(list, max),
+    "on the very stream": lambda flow: flow.read(REPLIES).split(list).rejoin("whole"),
     "is unfinished": lambda flow: gather(flow).until(timeout=HOUR),
     "needs a limit in time": lambda flow: gather(flow).until(count=3),
     "needs distinct=": lambda flow: gather(flow).until(expect=["a"], timeout=HOUR),
