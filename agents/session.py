@@ -14,7 +14,7 @@ from ingather.streams.backlog import merge
 from ingather.streams.engine import Engine, Times
 from ingather.tables.layout import HANDLED
 
-SLICE = 256
+SLICE = 512
 _SLICE_S, _SLOW_SLICE_S = 0.02, 0.25
 _MAX_WAIT_S, _URGENT_WAIT_S = 2.0, 0.1
 """While a backlog lasts, commits are this far apart, since a key is written once per commit. The
