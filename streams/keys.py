@@ -21,9 +21,9 @@ _KAFKA_SEED = 0x9747B28C
 
 def as_text(key: object, role: str) -> str:
     """The key as a producer would write it, so 7 and "7" are one key."""
-    if type(key) is str:
-        text = key
-    elif isinstance(key, Enum):
+    if type(key) is str and key.isascii() and len(key) <= MAX_KEY_CHARS:
+        return key
+    if isinstance(key, Enum):
         text = as_text(key.value, role)
     elif isinstance(key, (str, int, UUID)):
         text = str(key)
@@ -42,8 +42,7 @@ def as_text(key: object, role: str) -> str:
         raise RecordError(
             f"the {role} has {len(text):,} characters; the limit is {MAX_KEY_CHARS:,}"
         )
-    if not text.isascii():
-        text.encode()  # a lone surrogate must fail its record here, and not a commit later
+    text.encode()  # a lone surrogate must fail its record here, and not a commit later
     return text
 
 

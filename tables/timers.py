@@ -3,7 +3,7 @@
 A timer is never cancelled. Whoever takes it checks it against the entry that it names.
 """
 
-from itertools import groupby, islice
+from bisect import bisect_left
 from operator import itemgetter
 
 import msgspec
@@ -17,6 +17,7 @@ Timer = tuple[int, str | bytes]
 _PACK_SPAN_MS = 1000
 _PACK_SIZE = 500
 _PACKS_AT_ONCE = 64
+_DUE = itemgetter(0)
 
 
 class Timers:
@@ -49,13 +50,15 @@ class Timers:
         return due
 
     def flush(self) -> None:
-        self.pending.sort(key=itemgetter(0))
-        for _, timers in groupby(self.pending, lambda timer: timer[0] // _PACK_SPAN_MS):
-            while pack := list(islice(timers, _PACK_SIZE)):
-                serial = self._checkpoint.serial = self._checkpoint.serial + 1
-                key = self._prefix + pack[0][0].to_bytes(8) + serial.to_bytes(8)
-                self._entries.pending[key] = msgspec.msgpack.encode(pack)
-                self.next_ms = min(self.next_ms, pack[0][0])
+        timers, start = sorted(self.pending, key=_DUE), 0
+        while start < len(timers):
+            first_ms = timers[start][0]
+            end = bisect_left(timers, first_ms + _PACK_SPAN_MS, start, key=_DUE)
+            end = min(end, start + _PACK_SIZE)
+            serial = self._checkpoint.serial = self._checkpoint.serial + 1
+            key = self._prefix + first_ms.to_bytes(8) + serial.to_bytes(8)
+            self._entries.pending[key] = msgspec.msgpack.encode(timers[start:end])
+            self.next_ms, start = min(self.next_ms, first_ms), end
         self.pending.clear()
 
 

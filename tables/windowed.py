@@ -16,17 +16,21 @@ _OUTSIDE = b"\xff\xfd\xfe"
 class WindowedSets:
     def __init__(self, state: State, stage: int, prefix: bytes, window_ms: int) -> None:
         self._outside, self._window_ms = ExpiringEntries(state, stage, prefix), window_ms
+        self._time_ms, self._expiry = 0, b"%d" % window_ms
 
     def add(self, key: str, window: bytes | None, member: str, time_ms: int) -> bytes | None:
         """The window with this member in it, or None if it is there already."""
-        label, expires_ms = b"\xff%b\xfe" % member.encode(), time_ms + self._window_ms
+        if time_ms != self._time_ms:  # under load, many share a millisecond
+            self._time_ms, self._expiry = time_ms, b"%d" % (time_ms + self._window_ms)
+        label = b"".join((b"\xff", member.encode(), b"\xfe"))
         if window is None:
-            return b"%b%d" % (label, expires_ms)
+            return label + self._expiry
         _, is_there, rest = window.rpartition(label)
         if is_there and int(rest.partition(b"\xff")[0]) > time_ms:
             return None
         if len(window) < _IN_ROW_BYTES:
-            return b"%b%b%d" % (window, label, expires_ms)
+            return b"".join((window, label, self._expiry))
+        expires_ms = time_ms + self._window_ms
         if self._outside.get(key, member, time_ms) is not None:
             return None
         self._outside.put(key, member, expires_ms)
