@@ -101,7 +101,7 @@ def _attach_flow(app: faust.App, flow: Flow, assignor: Assignor) -> Host:
     host = Host(app, flow)
     for name in tables.keys() & app.tables.keys():
         raise FlowError(f"This app already has a table named {name!r}. Give the step another name.")
-    _add_agent(app, flow.name, flow.graph.sources, host.work, host.stop)
+    _add_agent(app, flow.name, flow.graph.sources, host.scheduler.run, host.stop)
     assignor.hosts[host.names.assignment] = host
     for name, help in tables.items():
         app.tables.add(StepTable(host, name, help))

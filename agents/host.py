@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from ingather.agents.board import Board
 from ingather.agents.clock import now_ms
 from ingather.agents.cluster import HIGH_WATERMARK
 from ingather.agents.errors import PASSING, Retake, halt_if_permanent, stop_worker_on_error
+from ingather.agents.scheduler import Scheduler
 from ingather.agents.session import Session
 from ingather.agents.site import Names, Site
 from ingather.agents.task import Task
@@ -25,8 +25,6 @@ from ingather.tables.errors import Halt
 log = logging.getLogger(__name__)
 
 TICK_S = 0.2
-_TURN_S, _ROUND_S = 0.15, 1.2
-"""Staying with one task keeps its rows in the CPU's cache, but each must soon have its turn."""
 _DRAIN_S = 5
 _STALLED_MS = 60_000
 
@@ -45,9 +43,7 @@ class Host:
         self._jobs: dict[int, asyncio.Task[None]] = {}
         self._services: list[asyncio.Task[None]] = []
         self.resources = contextlib.AsyncExitStack()
-        self._ready: dict[Task, None] = {}
-        self._someone_ready = asyncio.Event()
-        self._stopping = False
+        self.scheduler = Scheduler()
 
     def owner(self, key: str) -> int:
         if not self._services:
@@ -92,7 +88,7 @@ class Host:
 
     async def assign(self, actives: Collection[int], standbys: Collection[int]) -> None:
         """Tasks that keep their role keep running, as fencing does not depend on the group."""
-        wanted = set() if self._stopping else {*actives, *standbys}
+        wanted = set() if self.scheduler.is_stopping else {*actives, *standbys}
         was_running = bool(self._sessions())
         changed = [
             n for n in self._jobs if n not in wanted or (n in actives) != (n in self._actives)
@@ -104,14 +100,14 @@ class Host:
         for number in sorted(wanted - self._jobs.keys(), key=lambda n: n not in actives):
             if number not in self._tasks:
                 self._tasks[number] = Task(
-                    self.site, number, self._wake, lambda: len(self._actives) or 1
+                    self.site, number, self.scheduler.wake, lambda: len(self._actives) or 1
                 )
             task = self._tasks[number]
             role = partial(task.own, was_running) if number in actives else task.stand_by
             self._jobs[number] = self._spawn(role)
 
     async def stop(self) -> None:
-        self._stopping = True
+        self.scheduler.is_stopping = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_S):
                 await asyncio.gather(*(session.settle() for session in self._sessions().values()))
@@ -119,24 +115,6 @@ class Host:
         await self.assign([], [])
         await _cancel(self._services)
         await self.resources.aclose()
-
-    async def work(self) -> None:
-        """The flow's agent. It takes one slice per pass of the event loop, so I/O keeps flowing."""
-        while True:
-            while not self._ready or self._stopping:
-                self._someone_ready.clear()
-                await self._someone_ready.wait()
-            task = next(iter(self._ready))
-            del self._ready[task]
-            turn_ends = time.monotonic() + min(_TURN_S, _ROUND_S / (len(self._ready) + 1))
-            while time.monotonic() < turn_ends:
-                session = task.session
-                if self._stopping or session is None or not session.work():
-                    break
-                # More slow code must not run while this transaction is open, or both time out.
-                await (session.settle() if session.is_slow else asyncio.sleep(0))
-            else:
-                self._wake(task)
 
     async def keep_house(self) -> None:
         """Copy offsets to a group for lag tools, and delete the route records before them."""
@@ -162,10 +140,6 @@ class Host:
 
     def _sessions(self) -> dict[int, Session]:
         return {number: task.session for number, task in self._tasks.items() if task.session}
-
-    def _wake(self, task: Task) -> None:
-        self._ready[task] = None
-        self._someone_ready.set()
 
     async def _tick(self) -> None:
         # Not a Faust timer, as those start only once all of the app's other tables have recovered.

@@ -66,6 +66,13 @@ def printing(command: str, sitting: Sitting, path: Path, records: list[dict]) ->
     return cost
 
 
+def in_time(sitting: Sitting, path: Path, records: list[dict]) -> dict:
+    """The price stands in for a time, so each auction's timers fire at moments of their own."""
+    timed = [bid | {"price": 1.7e9 + 1500 * n / len(records)} for n, bid in enumerate(records)]
+    write(path, timed)
+    return printing(f"{INGATHER} run -A auction_job --time price", sitting, path, timed)
+
+
 def sending(sitting: Sitting, path: Path, records: list[dict]) -> dict:
     kafka, topic = sitting.kafka, unique("sent")
     kafka.create([topic], 8)
@@ -133,6 +140,7 @@ simulating = partial(printing, f"{sys.executable} simulation_job.py")
 CASES = {
     "run-csv": partial(on_files, "`ingather run` on CSV", "csv", running),
     "run-jsonl": partial(on_files, "`ingather run` on JSON Lines", "jsonl", running),
+    "run-timed": partial(on_files, "`ingather run --time` on JSON Lines", "jsonl", in_time),
     "send-csv": partial(on_files, "`ingather send` of CSV", "csv", sending),
     "send-jsonl": partial(on_files, "`ingather send` of JSON Lines", "jsonl", sending),
     "simulation": partial(on_files, "`Simulation`, 1,000 records a send", "jsonl", simulating),

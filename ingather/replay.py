@@ -5,12 +5,13 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ingather.files import BadRow, Dialect, FileError, read_file
+from ingather.files import BadRow, Dialect, FileError, Row, read_file
 from ingather.streams.backlog import Backlog, StoredRecord
 from ingather.streams.checks import MILLISECOND
 from ingather.streams.completeness import EPOCH
@@ -29,6 +30,7 @@ DEAD_LETTERS = Topic("dead-letters", DeadLetter, key=lambda letter: letter.flow)
 
 _ROUTE = "replay.route"
 _SEAL_BYTES = 4 << 20
+_BUNDLE_ROWS = 16
 
 
 class Written(NamedTuple):
@@ -71,22 +73,33 @@ def replay(
             "PRAGMA journal_mode=off; PRAGMA synchronous=off; CREATE TABLE rows (time, row)"
         )
         for topic, path in files.items():
-            for row in read_file(Path(path), topic.plain, dialect, progress):
-                if isinstance(row, BadRow):
-                    yield row
+            read = read_file(Path(path), topic.plain, dialect, progress)
+            # Rows that share one time go together, as no deadline can come between them.
+            while bundle := list(islice(read, 1 if time else _BUNDLE_ROWS)):
+                yield from (row for row in bundle if isinstance(row, BadRow))
+                if not (good := [row for row in bundle if isinstance(row, Row)]):
                     continue
                 try:
-                    time_ms = _as_ms(time(row.value)) if time else now_ms
+                    time_ms = _as_ms(time(good[0].value)) if time else now_ms
                 except Exception as error:
-                    yield BadRow(str(path), row.line, "time", f"{type(error).__name__}: {error}")
+                    problem = f"{type(error).__name__}: {error}"
+                    yield BadRow(str(path), good[0].line, "time", problem)
                     continue
-                packed = msgspec.msgpack.encode((row.line, row.size_bytes, *row.output[:4]))
-                rows.execute("INSERT INTO rows VALUES (?, ?)", (time_ms, packed))
+                rows.execute("INSERT INTO rows VALUES (?, ?)", (time_ms, _pack(good, time_ms)))
         store = stack.enter_context(contextlib.closing(Store(folder / "store")))
         ordered = rows.execute(
             "SELECT time, row FROM rows ORDER BY time, rowid"
         )  # SQLite sorts on disk
         yield from _Player(flow, store).play(ordered, progress)
+
+
+def _pack(rows: list[Row], time_ms: int) -> bytes:
+    records = [StoredRecord(row.line, time_ms, *row.output[1:4]) for row in rows]
+    size_bytes = sum(row.size_bytes for row in rows)
+    return msgspec.msgpack.encode((rows[0].output.topic, size_bytes, records))
+
+
+_unpack = msgspec.msgpack.Decoder(tuple[str, int, list[StoredRecord]]).decode
 
 
 class _Player:
@@ -105,25 +118,25 @@ class _Player:
         self._now_ms, self._due_ms = 0, NEVER
 
     def play(
-        self, rows: Iterable[tuple[int, bytes]], progress: Callable[[int], None]
+        self, bundles: Iterable[tuple[int, bytes]], progress: Callable[[int], None]
     ) -> Iterator[Written]:
         engine = self._engine
-        for time_ms, row in rows:
-            line, size_bytes, topic, *fields = msgspec.msgpack.decode(row)
+        for time_ms, bundle in bundles:
+            topic, size_bytes, records = _unpack(bundle)
             if time_ms > self._now_ms:
                 if self._has_loops or self._due_ms <= time_ms:
                     yield from self._run_until(time_ms)
                 self._now_ms = time_ms
                 engine.keep_up(time_ms)
-            self._step(topic, StoredRecord(line, time_ms, *fields))
+            self._step(topic, *records)
             self._due_ms = min(self._due_ms, engine.last_row_due_ms)
             progress(size_bytes)
             if engine.unsealed_bytes > _SEAL_BYTES:
                 yield from self._settle()
         yield from self._run_until(NEVER - 1)
 
-    def _step(self, topic: str, record: StoredRecord) -> None:
-        self._engine.step([(self._logs[topic], [record])], self._now_ms)
+    def _step(self, topic: str, *records: StoredRecord) -> None:
+        self._engine.step([(self._logs[topic], [*records])], self._now_ms)
 
     def _run_until(self, end_ms: int) -> Iterator[Written]:
         engine, stages = self._engine, self._graph.stages

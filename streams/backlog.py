@@ -28,7 +28,7 @@ class Record(Protocol):
     def headers(self) -> Headers: ...
 
 
-class StoredRecord(msgspec.Struct, frozen=True, gc=False):
+class StoredRecord(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A record that did not come from a fetch."""
 
     offset: int

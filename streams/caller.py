@@ -80,7 +80,8 @@ class Caller(StatefulStep):
         if found := self._waiting.expired(entry, clock_ms):
             turn = self.turn
             turn.key, id, turn.time_ms, waiting = found
-            turn.row = turn.state.rows.dirty[turn.key] = turn.state.rows.get(turn.key)
+            turn.row = turn.state.rows.get(turn.key)
+            turn.state.rows.mark_dirty(turn.key, turn.row)
             self._finish(Reply(id, "unknown", error="no reply came in time"), waiting)
 
     def due(self, stored: int) -> int:

@@ -77,4 +77,4 @@ class Stage:
                     break
         self._state.undo.clear()
         row[self._cell] = None
-        self._state.rows.dirty[key] = row
+        self._state.rows.mark_dirty(key, row)

@@ -109,7 +109,7 @@ class Turn:
             state.undo_to(mark)
             return error
         if row[-1] is None and row != before:
-            state.rows.dirty[self.key], row[-1] = row, True
+            state.rows.mark_dirty(self.key, row)
         return None
 
     def send(self, output: Output) -> None:

@@ -60,6 +60,9 @@ class Rows:
         self.recent[key] = row
         return row
 
+    def mark_dirty(self, key: str, row: Row) -> None:
+        self.dirty[key], row[-1] = row, True
+
     def flush(self, budget_bytes: int) -> None:
         """Write each changed row once."""
         changes, width, blank = self._entries.pending, self._width, [None] * self._width

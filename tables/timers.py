@@ -16,7 +16,7 @@ Timer = tuple[int, str | bytes]
 
 _PACK_SPAN_MS = 1000
 _PACK_SIZE = 500
-_PACKS_AT_ONCE = 64
+_FEWEST_PACKS, _MOST_PACKS = 2, 64
 _DUE = itemgetter(0)
 
 
@@ -26,6 +26,7 @@ class Timers:
     def __init__(self, entries: Entries, stage: int, checkpoint: Checkpoint) -> None:
         self._entries, self._checkpoint, self._prefix = entries, checkpoint, TIMER + bytes([stage])
         self.pending: list[Timer] = []
+        self._packs_at_once = _FEWEST_PACKS
         first = entries.scan(self._prefix, b"", 1)
         self.next_ms = _time_of(first[0][0]) if first else NEVER
 
@@ -35,18 +36,20 @@ class Timers:
         if self.next_ms > clock_ms:
             return due
         # Starting at `next_ms` spares RocksDB a walk over the packs that were deleted.
-        packs = self._entries.scan(
-            self._prefix, self._prefix + self.next_ms.to_bytes(8), _PACKS_AT_ONCE
-        )
-        for key, pack in packs:
+        start, wanted = self._prefix + self.next_ms.to_bytes(8), self._packs_at_once
+        packs = self._entries.scan(self._prefix, start, wanted)
+        for taken, (key, pack) in enumerate(packs):
             self.next_ms = _time_of(key)
             if self.next_ms > clock_ms or len(due) >= limit:
+                self._packs_at_once = taken + _FEWEST_PACKS  # the next call will need about as many
                 return due
             self._entries.pending[key] = None
             for time_ms, subject in msgspec.msgpack.decode(pack):
                 (due if time_ms <= clock_ms else self.pending).append((time_ms, subject))
-        if len(packs) < _PACKS_AT_ONCE:
+        if len(packs) < wanted:
             self.next_ms = NEVER
+        else:
+            self._packs_at_once = min(4 * wanted, _MOST_PACKS)
         return due
 
     def flush(self) -> None:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import click
+import msgspec
 
 from ingather.agents.fetcher import reading
 from ingather.agents.producing import producing, write_all
@@ -26,12 +28,12 @@ from ingather.cli.common import (
     printable,
     progress_bar,
 )
-from ingather.files import BadRow, Dialect, read_file
+from ingather.files import BadRow, Dialect, Row, read_file
 from ingather.replay import DEAD_LETTERS, replay
 from ingather.streams.backlog import Record
 from ingather.streams.dead_letters import describe
 from ingather.streams.outcomes import DeadLetter
-from ingather.streams.topic import Topic
+from ingather.streams.topic import Output, Topic
 from ingather.tables.errors import Halt
 from ingather.tables.layout import NEVER, Position
 
@@ -140,35 +142,35 @@ def send(
 ) -> None:
     """Send a CSV or JSON Lines file to a topic, each record under its routing key."""
     topic, tally = project.topic(topic_name), _Tally()
-    if not file.is_file():
-        raise click.UsageError("The file is read twice, so it cannot be a pipe. Save it first.")
     if not topic.codec.shape.fields and topic.codec.model is bytes:
         raise click.UsageError("That topic carries commands. Send those with a Client.")
 
-    refused: set[int] = set()
+    with progress_bar(2 * file.stat().st_size, "Sending") as bar, TemporaryFile() as spool:
+        # Every row is checked before the first is sent, and meanwhile waits on disk.
+        rows, batches = read_file(file, topic, Dialect(**dialect), bar.update), []
+        while chunk := list(islice(rows, _SEND_BATCH)):
+            for row in chunk:
+                if isinstance(row, BadRow):
+                    tally.bad(row)
+            good = [row for row in chunk if isinstance(row, Row)]
+            spooled_bytes = spool.write(msgspec.msgpack.encode([row.output for row in good]))
+            batches.append((spooled_bytes, sum(row.size_bytes for row in good)))
 
-    async def produce(progress: Callable[[int], None]) -> None:
-        async with producing(project.settings) as producer:
-            rows = read_file(file, topic, Dialect(**dialect), progress)
-            while chunk := list(islice(rows, _SEND_BATCH)):
-                batch = [row.output for row in chunk if not isinstance(row, BadRow)]
-                for row in chunk:  # the topic's codec can refuse what the model took
-                    if isinstance(row, BadRow) and row.line not in refused:
-                        tally.bad(row)
-                await asyncio.wait_for(write_all(producer, topic, batch), 60)
-                tally["sent"] += len(batch)
+        async def produce() -> None:
+            spool.seek(0)
+            async with producing(project.settings) as producer:
+                for spooled_bytes, file_bytes in batches:
+                    batch = msgspec.msgpack.decode(spool.read(spooled_bytes), type=list[Output])
+                    await asyncio.wait_for(write_all(producer, topic, batch), 60)
+                    tally["sent"] += len(batch)
+                    bar.update(file_bytes)
 
-    with progress_bar(2 * file.stat().st_size, "Sending") as bar:
-        for row in read_file(file, topic.plain, Dialect(**dialect), bar.update):
-            if isinstance(row, BadRow):
-                refused.add(row.line)
-                tally.bad(row)
         if tally and not skip_bad:
             raise click.ClickException(
                 f"Nothing was sent: {tally}. Correct them, or use --skip-bad."
             )
         try:
-            on_kafka(produce(bar.update))
+            on_kafka(produce())
         finally:
             click.echo(
                 as_line({"sent": tally["sent"], "bad_rows": tally["bad rows"]})

@@ -31,7 +31,7 @@ SIZES = {
     "streams.route.PARCEL_SIZE": [2, 64],
     "tables.pages._PAGE_BYTES": [150, 4096],
     "tables.timers._PACK_SIZE": [1, 500],
-    "tables.timers._PACKS_AT_ONCE": [2, 64],
+    "tables.timers._MOST_PACKS": [2, 64],
     "tables.waiting._PACK_SIZE": [2, 256],
     "tables.waiting._PACKS_AT_ONCE": [1, 16],
     "tables.windowed._IN_ROW_BYTES": [40, 768],
@@ -65,7 +65,7 @@ class Worker(Process):
 
     async def _live(self):
         await self.host.start()
-        work, self.is_member = asyncio.create_task(self.host.work()), True
+        work, self.is_member = asyncio.create_task(self.host.scheduler.run()), True
         self._world.rebalance()
         while (assignment := await self.assignments.get()) is not None:
             await self.host.keep_house()
@@ -109,7 +109,7 @@ class World:
     @contextlib.contextmanager
     def installed(self):
         swaps = {name: self.rng.choice(sizes) for name, sizes in SIZES.items()} | {
-            **{f"agents.{module}.time": self.loop for module in ("clock", "host", "session")},
+            **{f"agents.{module}.time": self.loop for module in ("clock", "scheduler", "session")},
             "agents.cluster.AIOKafkaClient": lambda: Client(self.kafka),
             "agents.fetcher.random": self.rng,
             "agents.site.connection_settings": lambda _: {},

@@ -94,7 +94,7 @@ class Worker:
         status, body = self.http(f"/table/{table}/{quote(key, safe='')}/", {"Host": host})
         return status, body if status == 200 else None
 
-    def cli(self, *arguments, status=0):
+    def cli(self, *arguments, status=0, stdin=None):
         command = [
             sys.executable,
             "-c",
@@ -103,7 +103,13 @@ class Worker:
         ]
         env = self.env | {"INGATHER_APP": self._module}
         done = subprocess.run(
-            command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE_S
+            command,
+            env=env,
+            cwd=ROOT,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done

@@ -56,6 +56,14 @@ def test_send_and_tail(rig):
     worker.cli("tail", rig.name("out"), status=3)
 
 
+def test_send_reads_a_pipe_and_sends_all_of_it_or_nothing(rig):
+    rig.create("in")
+    worker, text = rig.worker("copy").running(4), "key,n\na,1\na,2\n"
+    worker.cli("send", rig.name("in"), "/dev/stdin", stdin=text + "a,x\n", status=1)
+    assert worker.cli("send", rig.name("in"), "/dev/stdin", stdin=text).stdout == "2 sent.\n"
+    assert [event["n"] for event in rig.expect("out", 2)] == [1, 2]
+
+
 def test_why_and_release_for_a_group(rig):
     rig.create("in", "open")
     worker = rig.worker("requests").running(4)
