@@ -27,7 +27,9 @@ _MOMENTS = {
 _NOTHING = {"na", "n/a", "#n/a", "null", "none", "nan", "-"}
 _MODEL_MARKS = ("model_fields", "__dataclass_fields__", "__struct_fields__")
 _MAX_CHARS = 1000  # of a number or a date, whose patterns take quadratic time
-_MINUS = "\N{MINUS SIGN}"
+_AS_ASCII = str.maketrans(
+    "\N{MINUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH FULL STOP}\N{FULLWIDTH COMMA}", "--.,"
+)
 
 _CURRENCY = re.compile(r"\s*[$€£¥]\s*")
 _SPACED_THOUSANDS = re.compile(r"[+-]?\d{1,3}([\s']\d{3})+([.,]\d*)?")
@@ -173,7 +175,7 @@ def _short(text: str) -> str:
 def _bare(number: str) -> str:
     if not number.strip("0123456789.,"):
         return number
-    number = _CURRENCY.sub("", number).replace(_MINUS, "-")
+    number = _CURRENCY.sub("", number).translate(_AS_ASCII)
     number = re.sub(r"\d", lambda digit: str(int(digit[0])), number)  # such as full-width ones
     if _SPACED_THOUSANDS.fullmatch(number.strip("()-")):
         number = re.sub(r"[\s']", "", number)

@@ -54,8 +54,9 @@ def read(tmp_path, content, name="sales.csv", **dialect):
         'order_id, price, sold_at, kind\r007, "1,234.5", 25 Mar 2024 14:05\r'
         '"é,1", -.25, "March 4, 2024", used\r',
         '\n{"order_id":"007","price":1234.5,"sold_at":"2024-03-25T14:05"}\r\n\n{"order_id":"é,1","price":"-0.25","sold_at":"2024-03-04","kind":"used"}',
+        'order_id,price,sold_at,kind\n007,１，２３４．５,2024-03-25T14:05,\n"é,1",－０．２５,2024-03-04,used\n',  # noqa: RUF001
     ],
-    ids=["clean", "european", "american", "typed", "json lines"],
+    ids=["clean", "european", "american", "typed", "json lines", "full width"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     assert read(tmp_path, saved) == CLEAN
