@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 
 from loads import bids, rounds, winners
@@ -68,7 +69,8 @@ def printing(command: str, sitting: Sitting, path: Path, records: list[dict]) ->
 
 def in_time(sitting: Sitting, path: Path, records: list[dict]) -> dict:
     """The price stands in for a time, so each auction's timers fire at moments of their own."""
-    timed = [bid | {"price": 1.7e9 + 1500 * n / len(records)} for n, bid in enumerate(records)]
+    times = {bid["id"]: 1.7e9 + 1500 * n / len(records) for n, bid in enumerate(records)}
+    timed = sorted((bid | {"price": times[bid["id"]]} for bid in records), key=itemgetter("price"))
     write(path, timed)
     return printing(f"{INGATHER} run -A auction_job --time price", sitting, path, timed)
 
