@@ -221,7 +221,7 @@ def test_a_model_that_cannot_read_what_it_writes_is_written_all_the_same():
         key: str = Field(exclude=True)
 
     class Shown(BaseModel):
-        key: Annotated[int, PlainSerializer("no. {}".format)]
+        key: Annotated[int, PlainSerializer(lambda number: f"no. {number}")]
 
     class Computed(BaseModel, extra="forbid"):
         key: str
