@@ -90,6 +90,21 @@ def read_file(
         raise FileError(str(error)) from error
 
 
+def bundled(rows: Iterable[Row | BadRow], size: int) -> Iterator[list[Row] | BadRow]:
+    """Good rows in lists. A bad one comes at once, so that a later FileError cannot hide it."""
+    bundle: list[Row] = []
+    for row in rows:
+        if isinstance(row, BadRow):
+            yield row
+            continue
+        bundle.append(row)
+        if len(bundle) == size:
+            yield bundle
+            bundle = []
+    if bundle:
+        yield bundle
+
+
 Loaders = Iterator[tuple[int, Callable[[], Any]]]
 
 

@@ -5,13 +5,12 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ingather.files import BadRow, Dialect, FileError, Row, read_file
+from ingather.files import BadRow, Dialect, FileError, Row, bundled, read_file
 from ingather.streams.backlog import Backlog, StoredRecord
 from ingather.streams.checks import MILLISECOND
 from ingather.streams.completeness import EPOCH
@@ -75,17 +74,17 @@ def replay(
         for topic, path in files.items():
             read = read_file(Path(path), topic.plain, dialect, progress)
             # Rows that share one time go together, as no deadline can come between them.
-            while bundle := list(islice(read, 1 if time else _BUNDLE_ROWS)):
-                yield from (row for row in bundle if isinstance(row, BadRow))
-                if not (good := [row for row in bundle if isinstance(row, Row)]):
+            for bundle in bundled(read, 1 if time else _BUNDLE_ROWS):
+                if isinstance(bundle, BadRow):
+                    yield bundle
                     continue
                 try:
-                    time_ms = _as_ms(time(good[0].value)) if time else now_ms
+                    time_ms = _as_ms(time(bundle[0].value)) if time else now_ms
                 except Exception as error:
                     problem = f"{type(error).__name__}: {error}"
-                    yield BadRow(str(path), good[0].line, "time", problem)
+                    yield BadRow(str(path), bundle[0].line, "time", problem)
                     continue
-                rows.execute("INSERT INTO rows VALUES (?, ?)", (time_ms, _pack(good, time_ms)))
+                rows.execute("INSERT INTO rows VALUES (?, ?)", (time_ms, _pack(bundle, time_ms)))
         store = stack.enter_context(contextlib.closing(Store(folder / "store")))
         ordered = rows.execute(
             "SELECT time, row FROM rows ORDER BY time, rowid"
@@ -128,15 +127,15 @@ class _Player:
                     yield from self._run_until(time_ms)
                 self._now_ms = time_ms
                 engine.keep_up(time_ms)
-            self._step(topic, *records)
+            self._step(topic, records)
             self._due_ms = min(self._due_ms, engine.last_row_due_ms)
             progress(size_bytes)
             if engine.unsealed_bytes > _SEAL_BYTES:
                 yield from self._settle()
         yield from self._run_until(NEVER - 1)
 
-    def _step(self, topic: str, *records: StoredRecord) -> None:
-        self._engine.step([(self._logs[topic], [*records])], self._now_ms)
+    def _step(self, topic: str, records: Iterable[StoredRecord]) -> None:
+        self._engine.step([(self._logs[topic], list(records))], self._now_ms)
 
     def _run_until(self, end_ms: int) -> Iterator[Written]:
         engine, stages = self._engine, self._graph.stages
@@ -157,11 +156,11 @@ class _Player:
             self._engine.settle(0)
             is_busy = bool(parcels)
             for parcel in parcels:
-                self._step(_ROUTE, StoredRecord(0, parcel.time_ms, None, parcel.value, []))
+                self._step(_ROUTE, [StoredRecord(0, parcel.time_ms, None, parcel.value, [])])
             for output in outputs:
                 yield Written(self._graph.outputs.get(output.topic, DEAD_LETTERS), output)
                 if output.topic in self._graph.sources:
-                    self._step(output.topic, StoredRecord(0, self._now_ms, *output[1:4]))
+                    self._step(output.topic, [StoredRecord(0, self._now_ms, *output[1:4])])
                     is_busy = True
 
 

@@ -41,7 +41,8 @@ class Timers:
         for taken, (key, pack) in enumerate(packs):
             self.next_ms = _time_of(key)
             if self.next_ms > clock_ms or len(due) >= limit:
-                self._packs_at_once = taken + _FEWEST_PACKS  # the next call will need about as many
+                # The next call will need about as many.
+                self._packs_at_once = min(taken + _FEWEST_PACKS, _MOST_PACKS)
                 return due
             self._entries.pending[key] = None
             for time_ms, subject in msgspec.msgpack.decode(pack):

@@ -5,7 +5,6 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Callable
-from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -28,7 +27,7 @@ from ingather.cli.common import (
     printable,
     progress_bar,
 )
-from ingather.files import BadRow, Dialect, Row, read_file
+from ingather.files import BadRow, Dialect, bundled, read_file
 from ingather.replay import DEAD_LETTERS, replay
 from ingather.streams.backlog import Record
 from ingather.streams.dead_letters import describe
@@ -148,13 +147,12 @@ def send(
     with progress_bar(2 * file.stat().st_size, "Sending") as bar, TemporaryFile() as spool:
         # Every row is checked before the first is sent, and meanwhile waits on disk.
         rows, batches = read_file(file, topic, Dialect(**dialect), bar.update), []
-        while chunk := list(islice(rows, _SEND_BATCH)):
-            for row in chunk:
-                if isinstance(row, BadRow):
-                    tally.bad(row)
-            good = [row for row in chunk if isinstance(row, Row)]
-            spooled_bytes = spool.write(msgspec.msgpack.encode([row.output for row in good]))
-            batches.append((spooled_bytes, sum(row.size_bytes for row in good)))
+        for bundle in bundled(rows, _SEND_BATCH):
+            if isinstance(bundle, BadRow):
+                tally.bad(bundle)
+                continue
+            spooled_bytes = spool.write(msgspec.msgpack.encode([row.output for row in bundle]))
+            batches.append((spooled_bytes, sum(row.size_bytes for row in bundle)))
 
         async def produce() -> None:
             spool.seek(0)
